@@ -1,0 +1,6 @@
+"""Procedurally drawn, tagged anime characters: training data that needs no download."""
+
+from anigen.data.drawings.character import EYE_COLOURS, HAIR_COLOURS
+from anigen.data.drawings.portrait import Drawing, draw_portrait
+
+__all__ = ["EYE_COLOURS", "HAIR_COLOURS", "Drawing", "draw_portrait"]
