@@ -1,0 +1,45 @@
+"""The table of model families, and loading a trained model."""
+
+import os
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from anigen.errors import UserError
+
+if TYPE_CHECKING:  # torch takes seconds to import, and neither --help nor a packing worker needs it
+    from anigen.training.model import Model
+    from anigen.training.module import TrainingModule
+
+# A stored model names its family, never a class: this table alone decides what code runs.
+FAMILIES = {
+    "diffusion": ("anigen.diffusion.model:DiffusionModel", "anigen.diffusion.module:DiffusionModule"),
+}
+
+
+def load(path: str | os.PathLike[str], checkpoint: str | None = None, device: str = "auto") -> "Model":
+    """Load a run folder or an exported .safetensors file, ready to `sample`.
+
+    `checkpoint` picks one of a run's snapshots: "best", or its kimg, such as "200". The default is the latest.
+    """
+    from anigen.training import export, hardware
+    from anigen.training.run import Run
+
+    file = Run(Path(path).expanduser()).weights(checkpoint)
+    return export.load(file, model_class).to(hardware.pick_device(device))
+
+
+def model_class(family: str) -> "type[Model]":
+    found: type[Model] = pkgutil.resolve_name(_entry(family)[0])
+    return found
+
+
+def module_class(family: str) -> "type[TrainingModule]":
+    found: type[TrainingModule] = pkgutil.resolve_name(_entry(family)[1])
+    return found
+
+
+def _entry(family: str) -> tuple[str, str]:
+    if family not in FAMILIES:
+        raise UserError(f"This anigen has no model family {family}, only {', '.join(FAMILIES)}. Upgrade anigen.")
+    return FAMILIES[family]

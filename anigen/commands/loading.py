@@ -1,0 +1,23 @@
+"""The settings shared by the commands that use a trained model."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from anigen import api
+from anigen.settings import Settings, UserPath
+from anigen.training.model import Model
+
+
+class ModelCommand(Settings):
+    run: UserPath
+    checkpoint: str | None = None
+    device: str = "auto"
+
+    @classmethod
+    def split(cls, values: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """The command's own settings, and the sampling options that were given, which the model checks."""
+        own = {name: value for name, value in values.items() if name in cls.model_fields}
+        return cls.parse(own), {name: value for name, value in values.items() if name not in own and value is not None}
+
+    def load(self) -> Model:
+        return api.load(self.run, self.checkpoint, self.device)

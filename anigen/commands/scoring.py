@@ -1,0 +1,35 @@
+"""Joining models to metrics, for `anigen evaluate` and for a run's snapshots."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anigen.data.dataset import Dataset
+from anigen.metrics.evaluation import CopyWatch, Evaluator, Report, memorises
+from anigen.metrics.features import Extractor
+from anigen.training.model import Model
+from anigen.training.settings import Evaluate
+
+
+def score(model: Model, evaluator: Evaluator, count: int, options: Mapping[str, Any]) -> Report:
+    """Score the seeds from 0, unguided unless `options` say otherwise."""
+    options = {**model.unguided, "batch": None, **options}
+    report = evaluator(model.generate(range(count), evaluator.prompts(count), options), count)
+    report.scores["method"]["sampling"] = model.Sampling.parse(options).model_dump(mode="json", exclude={"batch"})
+    return report
+
+
+def training_judge(
+    settings: Evaluate, dataset: Dataset, device: torch.device
+) -> Callable[[Model, Tensor], dict[str, Any]]:
+    """The extractor loads now, so that a run that cannot get it stops before it trains."""
+    watch = CopyWatch(dataset)
+    evaluator = Evaluator(dataset, Extractor(settings.extractor, device)) if settings.count else None
+
+    def judge(model: Model, previews: Tensor) -> dict[str, Any]:
+        scores = score(model, evaluator, settings.count, {}).scores if evaluator else watch(previews)
+        return scores | {"memorising": memorises(scores["copies"])}
+
+    return judge

@@ -1,0 +1,187 @@
+"""`anigen train`: settle a run's settings, then start or continue it."""
+
+import contextlib
+import logging
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from anigen import api
+from anigen.commands import runner
+from anigen.commands.scoring import training_judge
+from anigen.data.dataset import Dataset
+from anigen.data.opening import DRAWINGS, dataset_name, open_dataset
+from anigen.data.tags import Vocabulary
+from anigen.errors import UserError
+from anigen.files import locked
+from anigen.training import checkpoint, hardware
+from anigen.training.card import parameter_count
+from anigen.training.fit import choose_form, fit, is_first_rank
+from anigen.training.model import Model
+from anigen.training.run import Run
+from anigen.training.settings import Size, Training
+
+log = logging.getLogger(__name__)
+
+_DEMO_MINUTES = 3
+_DEMO_RESOLUTION_ON_CPU = (32, 32)
+
+
+def main(values: dict[str, Any]) -> None:
+    settings = Training.parse(values)
+    run = Run(_folder(settings))
+    settings = settings.model_copy(update={"run": run.folder})
+    first = is_first_rank(settings)
+    if not first:
+        logging.getLogger("anigen").setLevel(logging.ERROR)
+    with locked(run.folder) if first and not settings.dry_run else contextlib.nullcontext():
+        _train(settings, run, first)
+
+
+def _folder(settings: Training) -> Path:
+    folder = settings.run or Path(
+        "runs", f"{settings.name or settings.model['family']}-{dataset_name(settings.data.path or DRAWINGS)}"
+    )
+    if job := runner.sweep_job():
+        if settings.trainer.ranks > 1:
+            raise UserError("-m runs each job in one process. Set trainer.devices=1, or start the jobs one by one.")
+        return folder / job
+    return folder
+
+
+def _train(settings: Training, run: Run, first: bool) -> None:
+    device = hardware.pick_device(settings.trainer.accelerator)
+    saved = checkpoint.load(run.checkpoint) if run.checkpoint.exists() else None
+    if saved:
+        settings = settings.continuing(saved["settings"])
+        dataset, model = _reopen(settings, saved)
+    else:
+        if first:
+            run.check_unused()
+        settings, dataset, model = _start(settings, device)
+    _check_shares(settings, device)
+    module = api.module_class(model.family)(model, settings, dataset, choose_form(settings, device))
+    module.to(memory_format=torch.channels_last)
+    if saved:
+        module.restore(saved.pop("progress"))
+    identity = {
+        "id": saved["id"] if saved else uuid.uuid4().hex[:12],
+        "settings": settings.model_dump(mode="json"),
+        "vocabulary": model.vocabulary.counts,
+        "dataset": dataset.contents,
+    }
+
+    clock, ranks = module.clock, settings.trainer.ranks
+    budgets = [f"{value:g} {unit}" for value, unit in ((settings.kimg, "kimg"), (settings.minutes, "minutes")) if value]
+    overview = (
+        f"Run     {run.folder}{f', continuing from {clock.kimg:g} kimg' if saved else ''}\n"
+        f"Data    {len(dataset):,} pictures at {'{}x{}'.format(*dataset.resolution)}, {len(model.tags):,} tags\n"
+        f"Model   {model.family}, {parameter_count(model) / 1e6:.1f}M parameters\n"
+        f"Device  {f'{ranks} x ' * (ranks > 1)}{hardware.describe(device)}: {module.form}\n"
+        f"Budget  {' or '.join(budgets)}, in batches of {settings.batch}"
+    )
+    if settings.dry_run:
+        return log.info(overview)
+    judge = training_judge(settings.evaluate, dataset, device) if first else None
+    if first:
+        run.write_config(identity["settings"])
+    with _logged_to(run.folder / "train.log") if first else contextlib.nullcontext():
+        log.info(overview)
+        if clock.finished:
+            log.info("This run has spent its budget. A larger kimg= or minutes= extends it.")
+        prompt = fit(module, run, device, identity, judge)
+        log.info(
+            f"Trained for {clock.kimg:g} kimg, in {clock.seconds / 60:.1f} minutes. The latest grid is "
+            f"{run.preview(clock.images)}, with the tags of {run.reals.name}. To sample:\n"
+            f"  {runner.command_line('sample', run=run.folder, prompt=prompt, seeds='0-15')}"
+        )
+
+
+def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset, Model]:
+    """Choose what the user left open, and build the model."""
+    asked = dict(settings.model)
+    family = asked.pop("family")
+    module_class = api.module_class(family)
+    if settings.checkpoint and not settings.init:
+        raise UserError("checkpoint= picks a snapshot of the run that init= names. Give both, with a new run=.")
+    init = api.load(settings.init, settings.checkpoint, "cpu") if settings.init else None
+    if init and init.family != family:
+        raise UserError(f"init={settings.init} is a {init.family} model. Add model={init.family}.")
+    size: Size = init.provenance["size"] if init else settings.size or ("tiny" if device.type == "cpu" else "base")
+    if settings.size not in (None, size):
+        raise UserError(f"size={settings.size} does not fit init={settings.init}, which is {size}. Leave it out.")
+
+    path = settings.data.path or DRAWINGS
+    resolution = settings.resolution or (init.resolution if init else None)
+    if path == DRAWINGS and device.type == "cpu":
+        resolution = resolution or _DEMO_RESOLUTION_ON_CPU
+    dataset = open_dataset(path, resolution, module_class.largest[size])
+    recipe = module_class.recipe(asked, size, dataset, init)
+    chosen = {
+        "size": size,
+        "resolution": dataset.resolution,
+        "batch": settings.batch or recipe.batch,
+        "model": {"family": family, **recipe.model},
+        "data": settings.data.model_copy(update={"path": path}),
+    }
+    if not settings.kimg and not settings.minutes:
+        chosen |= {"minutes": _DEMO_MINUTES} if path == DRAWINGS else {"kimg": recipe.kimg}
+
+    counts = dataset.index.tag_counts()
+    vocabulary = (init.vocabulary if init else Vocabulary({})).extended(counts, recipe.model["max_tags"])
+    _report_unknown(counts, vocabulary, "rarer than the model.max_tags commonest")
+    torch.manual_seed(settings.seed)
+    model = api.model_class(family)(recipe.model, dataset.resolution, vocabulary)
+    if init:
+        model.adopt(init)
+    return settings.model_copy(update=chosen), dataset, model
+
+
+def _reopen(settings: Training, saved: Mapping[str, Any]) -> tuple[Dataset, Model]:
+    """The dataset may have moved or grown, but a run does not switch to another."""
+    assert settings.data.path
+    dataset = open_dataset(settings.data.path, settings.resolution)
+    vocabulary = Vocabulary(saved["vocabulary"])
+    if dataset.contents != saved["dataset"]:
+        before = saved["settings"]["data"]["path"]
+        if Path(before).expanduser().resolve() != Path(settings.data.path).expanduser().resolve():
+            raise UserError(
+                f"{settings.run} cannot continue with data.path={settings.data.path} (the run has {before}). "
+                f"To fine-tune it on other pictures, use init={settings.run} and another run=."
+            )
+        log.warning(f"The dataset has changed since the run saved. Continuing on its {len(dataset):,} pictures.")
+        _report_unknown(dataset.index.tag_counts(), vocabulary, "not in the run's vocabulary; init= would add them")
+    config = dict(settings.model)
+    return dataset, api.model_class(config.pop("family"))(config, dataset.resolution, vocabulary)
+
+
+def _report_unknown(counts: Mapping[str, int], vocabulary: Vocabulary, why: str) -> None:
+    if unknown := [tag for tag in counts if tag not in vocabulary.ids]:
+        log.warning(f'Ignoring {len(unknown):,} tags, such as "{unknown[0]}": {why}.')
+
+
+def _check_shares(settings: Training, device: torch.device) -> None:
+    trainer = settings.trainer
+    present = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device.type, trainer.devices)
+    if trainer.devices > present:
+        raise UserError(f"trainer.devices={trainer.devices}, but this machine has {present}.")
+    if settings.batch and settings.batch % (trainer.ranks * trainer.accumulate):
+        raise UserError(
+            f"batch={settings.batch} does not split evenly among {trainer.ranks} devices and "
+            f"trainer.accumulate={trainer.accumulate}. Make it a multiple of {trainer.ranks * trainer.accumulate}."
+        )
+
+
+@contextlib.contextmanager
+def _logged_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    logging.getLogger("anigen").addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger("anigen").removeHandler(handler)
+        handler.close()

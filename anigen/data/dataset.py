@@ -1,0 +1,82 @@
+"""Random access to the pictures and tags in tar shards."""
+
+import functools
+import logging
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anigen.data import images
+from anigen.data.index import Index
+from anigen.errors import UserError
+from anigen.workers import chunks, core_count, ordered_map
+
+log = logging.getLogger(__name__)
+
+_MAX_SKIPPED = 100  # unreadable pictures in a row
+_CHUNK_PIXELS = 2**20
+_WORTH_WORKERS = 2**25  # pixels; fewer are decoded before workers would have started
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    shards: list[Path]
+    index_folder: Path
+    contents: str  # changes when the samples do
+    resolution: tuple[int, int]  # (width, height) at which pictures are read
+    checked: bool  # every picture decoded when it was packed, so one that fails now means a damaged shard
+
+    @functools.cached_property
+    def index(self) -> Index:
+        return Index.load(self.index_folder)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker process maps the index for itself."""
+        return {name: value for name, value in vars(self).items() if name != "index"}
+
+    def __len__(self) -> int:
+        return len(self.index.rows)
+
+    def picture_bytes(self, i: int) -> bytes:
+        shard, size, offset, _ = self.index.rows[i].item()
+        with self.shards[shard].open("rb", buffering=0) as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def read(self, indices: Sequence[int]) -> tuple[NDArray[np.uint8], list[int]]:
+        """Pictures (B, H, W, 3), and the samples they are: a corrupt download yields to the next sample."""
+        pictures, read = zip(*map(self._read_one, indices), strict=True)
+        return np.stack(pictures), list(read)
+
+    def scan(self, indices: Sequence[int]) -> Iterator[tuple[NDArray[np.uint8], list[int]]]:
+        """`read` for many samples: a chunk at a time, on all cores."""
+        pixels = self.resolution[0] * self.resolution[1]
+        workers = core_count() if len(indices) * pixels > _WORTH_WORKERS else 0
+        return ordered_map(self.read, chunks(indices, _CHUNK_PIXELS // pixels + 1), workers)
+
+    def subset(self, count: int) -> list[int]:
+        """A fixed, random choice of up to `count` samples, in reading order."""
+        return sorted(random.Random(0).sample(range(len(self)), min(count, len(self))))
+
+    def _read_one(self, first: int) -> tuple[NDArray[np.uint8], int]:
+        for i in (i % len(self) for i in range(first, first + _MAX_SKIPPED)):
+            try:
+                return np.asarray(images.read_fitted(self.picture_bytes(i), self.resolution)[0]), i
+            except images.Unusable as error:
+                row = self.index.rows[i]
+                fault = f"The picture at byte {row['offset']} of {self.shards[row['shard']]} is {error}."
+                if self.checked:
+                    break
+                _warn_once(f"{fault} Skipping it.")
+        raise UserError(f"{fault} Copy that shard again, or pack the pictures again with overwrite=true.")
+
+
+@functools.lru_cache(maxsize=4096)
+def _warn_once(message: str) -> None:
+    log.warning(message)

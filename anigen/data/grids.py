@@ -1,0 +1,32 @@
+"""Sheets of pictures."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from anigen.files import atomic
+
+_LEAST_CELL = 96  # px; smaller pictures are magnified by a whole factor, to be seen without zooming
+
+
+def grid(pictures: Sequence[Image.Image], columns: int | None = None) -> Image.Image:
+    """Pictures of one size, in rows: by default, about as many rows as columns."""
+    columns = columns or math.ceil(math.sqrt(len(pictures)))
+    width, height = pictures[0].size
+    sheet = Image.new("RGB", (columns * width, math.ceil(len(pictures) / columns) * height), "white")
+    for i, picture in enumerate(pictures):
+        sheet.paste(picture, (i % columns * width, i // columns * height))
+    zoom = math.ceil(_LEAST_CELL / max(width, height))
+    return sheet.resize((sheet.width * zoom, sheet.height * zoom), Image.Resampling.NEAREST)
+
+
+def save_png(path: Path, picture: Image.Image, parameters: str | None = None) -> None:
+    """`parameters` goes in the text chunk of that name, where image viewers look for a picture's settings."""
+    text = PngInfo()
+    if parameters:
+        text.add_text("parameters", parameters)
+    with atomic(path) as file:
+        picture.save(file, "PNG", pnginfo=text)

@@ -1,0 +1,119 @@
+"""Reading a picture as a viewer shows it, and fitting it to a resolution."""
+
+import functools
+import io
+import warnings
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+# Only these decoders run: others, such as EPS, start outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
+MAX_PIXELS = 150_000_000
+_TOO_LARGE = f"too large: over {MAX_PIXELS // 10**6} megapixels"
+
+Fit = Literal["crop", "pad"]
+
+
+class Unusable(Exception):
+    """A file that cannot become a sample. The message is the reason given in rejected.csv."""
+
+
+def decode(data: bytes, at_least: int | None = None) -> tuple[Image.Image, tuple[int, int]]:
+    """The first frame as upright, opaque sRGB, and its full (width, height).
+
+    A large JPEG is decoded at a fraction of its size, keeping both sides `at_least` that long.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+            width, height = image.size
+            if width * height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if at_least:
+                image.draft(None, (at_least, at_least))
+            _rescale_transparent_colour(image)
+            ImageOps.exif_transpose(image, in_place=True)
+            turned = (image.width > image.height) != (width > height)
+            return _to_srgb(image), (height, width) if turned else (width, height)
+    except UnidentifiedImageError:
+        raise Unusable(f"not a picture: anigen reads {', '.join(FORMATS)}" if data else "empty file") from None
+    except Image.DecompressionBombError:
+        raise Unusable(_TOO_LARGE) from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        raise Unusable(f"damaged: {error}") from None
+
+
+def _rescale_transparent_colour(image: Image.Image) -> None:
+    """Pillow widens or narrows a PNG's pixels to 8 bits, but leaves its transparent colour as stored."""
+    if image.format == "PNG" and (colour := image.info.get("transparency")) is not None:
+        stored = getattr(image, "tile")[0].args  # noqa: B009
+        if stored == "RGB;16B":
+            image.info["transparency"] = tuple(channel >> 8 for channel in colour)
+        elif stored in ("L;2", "L;4") and colour <= (top := 2 ** int(stored[-1]) - 1):
+            image.info["transparency"] = colour * 255 // top
+
+
+def _to_srgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith(("I", "F")):
+        image = _narrow(image)
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    mode = {"CMYK": "CMYK", "L": "L", "LA": "L", "1": "L"}.get(image.mode, "RGB")
+    image = image if image.mode == mode else image.convert(mode)
+    if profile and (transform := _profile_transform(profile, mode)):
+        image = transform.apply(image)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    if alpha:
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    image.info.clear()  # or saving would write the old profile and transparency back
+    return image
+
+
+def _narrow(image: Image.Image) -> Image.Image:
+    """16-bit or floating-point grey as 8 bits; Pillow's own conversion clips it to white."""
+    values = np.asarray(image)
+    white = 1 if image.mode == "F" else 65535
+    grey = Image.fromarray((values.clip(0, white) * (255 / white)).round().astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return grey
+
+
+@functools.lru_cache(maxsize=16)
+def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+    except ImageCms.PyCMSError:
+        return None  # viewers, too, ignore a profile that is broken or meant for another mode
+
+
+def read_fitted(data: bytes, resolution: tuple[int, int], fit: Fit = "crop") -> tuple[Image.Image, tuple[int, int]]:
+    """Decode, then crop the centre or pad with white to (width, height). Also gives the original size."""
+    image, size = decode(data, at_least=2 * max(resolution))
+    if image.size == resolution:
+        return image, size
+    if fit == "crop":
+        return ImageOps.fit(image, resolution, Image.Resampling.LANCZOS), size
+    factor = scale(image.size, resolution, fit)
+    inner = image.resize([max(1, round(side * factor)) for side in image.size], Image.Resampling.LANCZOS)
+    padded = Image.new("RGB", resolution, "white")
+    padded.paste(inner, ((padded.width - inner.width) // 2, (padded.height - inner.height) // 2))
+    return padded, size
+
+
+def scale(size: tuple[int, int], resolution: tuple[int, int], fit: Fit) -> float:
+    """How much fitting magnifies a picture: above 1, it is enlarged."""
+    ratios = resolution[0] / size[0], resolution[1] / size[1]
+    return max(ratios) if fit == "crop" else min(ratios)
+
+
+def encode(image: Image.Image, suffix: Literal["png", "jpg"]) -> bytes:
+    buffer = io.BytesIO()
+    if suffix == "png":
+        image.save(buffer, "PNG", compress_level=1)
+    else:
+        image.save(buffer, "JPEG", quality=95, subsampling=0)  # subsampled chroma bleeds across line art
+    return buffer.getvalue()

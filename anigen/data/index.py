@@ -1,0 +1,103 @@
+"""Where each sample lies in a set of tar shards, and its tags: 24 bytes a sample, and 4 a tag."""
+
+import posixpath
+import tarfile
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anigen.data import tag_files
+from anigen.data.images import SUFFIXES, Unusable
+from anigen.data.sources import tar_members
+from anigen.errors import UserError
+from anigen.files import atomic, write_text
+
+FILES = SAMPLES, TAG_IDS, TAG_NAMES = "index.npy", "index-tags.npy", "index-tags.txt"
+_ROW = np.dtype([("shard", "<u4"), ("size", "<u4"), ("offset", "<u8"), ("tags_end", "<u8")])
+
+
+@dataclass(frozen=True)
+class Index:
+    rows: NDArray[np.void]  # the picture's shard, size and offset, and where its tags end in `tag_ids`
+    tag_ids: NDArray[np.uint32]
+    tag_names: list[str]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Index":
+        """Mapped, not read: loader processes share one copy."""
+        names = (folder / TAG_NAMES).read_text(encoding="utf-8").splitlines()
+        rows, tag_ids = (np.asarray(np.load(folder / name, mmap_mode="r")) for name in (SAMPLES, TAG_IDS))
+        return cls(rows, tag_ids, names)
+
+    def tags(self, i: int) -> list[str]:
+        ends = self.rows["tags_end"]
+        return [self.tag_names[tag] for tag in self.tag_ids[ends[i - 1] if i else 0 : ends[i]].tolist()]
+
+    def tag_counts(self) -> dict[str, int]:
+        counts = np.zeros(len(self.tag_names), np.int64)
+        np.add.at(counts, self.tag_ids, 1)
+        return dict(zip(self.tag_names, counts.tolist(), strict=True))
+
+
+class IndexBuilder:
+    def __init__(self) -> None:
+        self._rows: list[NDArray[np.void]] = []
+        self._tag_ids = array("I")
+        self._ids: dict[str, int] = {}
+
+    def add_shard(self, samples: Sequence[tuple[int, int, Sequence[str]]]) -> None:
+        """The next shard's pictures, each as (offset, size, tags)."""
+        rows = []
+        for offset, size, tags in samples:
+            self._tag_ids.extend(self._ids.setdefault(tag, len(self._ids)) for tag in tags)
+            rows.append((len(self._rows), size, offset, len(self._tag_ids)))
+        self._rows.append(np.array(rows, _ROW))
+
+    def save(self, folder: Path) -> None:
+        """SAMPLES comes last, so an index that has it is whole."""
+        write_text(folder / TAG_NAMES, "".join(f"{tag}\n" for tag in self._ids))
+        with atomic(folder / TAG_IDS) as file:
+            np.save(file, np.asarray(self._tag_ids, np.uint32))
+        with atomic(folder / SAMPLES) as file:
+            np.save(file, np.concatenate(self._rows))
+
+
+def scan(shard: Path) -> list[tuple[int, int, list[str]]]:
+    """Anyone's shard as (offset, size, tags). Only pictures, .txt and .json are looked at."""
+    try:
+        tar = tarfile.open(shard, "r:")  # noqa: SIM115
+    except tarfile.TarError:
+        raise UserError(f"{shard} is not a whole, uncompressed tar. Decompress it, or copy it again.") from None
+    with tar:
+        members = {member.name: member for member in tar_members(tar) if member.isfile()}
+        return [(picture.offset_data, picture.size, _tags(tar, sidecars)) for picture, sidecars in _samples(members)]
+
+
+def _samples(members: dict[str, tarfile.TarInfo]) -> Iterator[tuple[tarfile.TarInfo, list[tarfile.TarInfo]]]:
+    """WebDataset's keys end at the first dot, so k.mask.png belongs to k.jpg; ep.01.jpg and ep.02.jpg stay two."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name in members:
+        folder, base = posixpath.split(name)
+        if base.lower().endswith(SUFFIXES) and not base.startswith("."):
+            groups[folder, base.partition(".")[0]].append(name)
+    for (folder, key), names in groups.items():
+        for name in [name for name in names if posixpath.basename(name).count(".") == 1] or names:
+            stems = dict.fromkeys([posixpath.splitext(name)[0], posixpath.join(folder, key)])
+            sidecars = [stem + suffix for stem in stems for suffix in tag_files.SIDECARS]
+            yield members[name], [members[sidecar] for sidecar in sidecars if sidecar in members]
+
+
+def _tags(tar: tarfile.TarFile, sidecars: list[tarfile.TarInfo]) -> list[str]:
+    tags = []
+    for member in sidecars:
+        tar.fileobj.seek(member.offset_data)
+        try:
+            tags += tag_files.read_sidecar(member.name, tar.fileobj.read(member.size))
+        except Unusable as error:
+            raise UserError(f"Cannot read tags from {member.name} in {tar.name!s}: {error}.") from None
+    return list(dict.fromkeys(tags))

@@ -1,0 +1,136 @@
+"""Opening whatever `data.path` names: a dataset, other tools' shards, plain pictures or the built-in drawings."""
+
+import contextlib
+import dataclasses
+import glob
+import tarfile
+from pathlib import Path
+
+from braceexpand import UnbalancedBracesError, braceexpand
+from tqdm import tqdm
+
+from anigen.data import images, index, shards, tag_files
+from anigen.data.dataset import Dataset
+from anigen.data.drawings import draw_portrait
+from anigen.data.packing import Packing, natural_resolution, pack
+from anigen.data.shards import Manifest, Sample
+from anigen.data.sources import open_source
+from anigen.errors import UserError
+from anigen.files import cache_folder, digest, locked
+from anigen.workers import core_count, ordered_map
+
+DRAWINGS = "builtin:drawings"
+_DRAWING_COUNT = 2000
+
+
+def open_dataset(path: str, resolution: tuple[int, int] | None = None, largest: int = 512) -> Dataset:
+    """Pictures are read at `resolution`; without one, at their own, reduced to `largest` px."""
+    if path == DRAWINGS:
+        return _drawings(resolution or _reduced((64, 64), largest))
+    if "://" in path or path.startswith("pipe:"):
+        raise UserError(f"{path} is not a local path. Download the shards, and name their folder.")
+    source = Path(path).expanduser()
+    if manifest := Manifest.read(source):
+        return _packed(source, dataset_name(path), manifest, resolution or _reduced(manifest.resolution, largest))
+    if (source / shards.STAGING).exists():
+        raise UserError(f"{source} is not completely packed. Repeat the command that was packing it.")
+    if tars := _foreign_shards(source):
+        return _foreign(source, tars, resolution, largest)
+    return _plain(source, resolution, largest)
+
+
+def dataset_name(path: str) -> str:
+    """A name that gives away nothing of where the pictures are kept."""
+    if path == DRAWINGS:
+        return "drawings"
+    source = Path(path).expanduser().resolve()
+    return source.stem if source.is_file() else source.name if source.exists() else source.parent.name
+
+
+def _reduced(resolution: tuple[int, int], largest: int) -> tuple[int, int]:
+    factor = min(1, largest / max(resolution))
+    return round(resolution[0] * factor), round(resolution[1] * factor)
+
+
+def _packed(folder: Path, name: str, manifest: Manifest, resolution: tuple[int, int]) -> Dataset:
+    if faulty := manifest.faulty_shard(folder):
+        raise UserError(f"{faulty} is missing or truncated. Copy it again, or repeat the command that packed it.")
+    paths = [folder / shard.name for shard in manifest.shards]
+    indexed = all((folder / file).exists() for file in index.FILES)
+    return Dataset(name, paths, folder if indexed else _indexed(paths), manifest.contents, resolution, checked=True)
+
+
+def _foreign_shards(source: Path) -> list[Path]:
+    """The shards that a folder, a tar, a glob or a brace pattern names; none if these are plain pictures."""
+    if source.is_dir():
+        loose = (path for path in source.rglob("*") if path.suffix.lower() in images.SUFFIXES)
+        tars = sorted(path for path in source.rglob("*.tar") if not path.name.startswith("."))
+        # A preview picture beside the shards, or a backup beside the pictures, does not change what a folder is.
+        if not tars or sum(path.stat().st_size for path in loose) * 2 > sum(tar.stat().st_size for tar in tars):
+            return []
+        return tars
+    if source.exists():
+        with contextlib.suppress(tarfile.TarError), tarfile.open(source, "r:") as tar:
+            return [] if any(tag_files.is_table(member.name) for member in tar) else [source]
+        return []
+    try:
+        patterns = list(braceexpand(source.as_posix()))
+    except UnbalancedBracesError:
+        patterns = [str(source)]
+    tars = []
+    for pattern in patterns:
+        matches = [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern))  # noqa: PTH207
+        if not matches:
+            raise UserError(f"{pattern} does not exist. Name a dataset, a folder of pictures or WebDataset shards.")
+        tars += map(Path, matches)
+    return tars
+
+
+def _foreign(source: Path, tars: list[Path], resolution: tuple[int, int] | None, largest: int) -> Dataset:
+    contents = digest([(tar.name, tar.stat().st_size) for tar in tars])
+    dataset = Dataset(dataset_name(str(source)), tars, _indexed(tars), contents, (0, 0), checked=False)
+    if not len(dataset):
+        raise UserError(f"The shards of {source} hold no pictures ({', '.join(images.SUFFIXES)}).")
+    resolution = resolution or _reduced(natural_resolution(len(dataset), dataset.picture_bytes), largest)
+    return dataclasses.replace(dataset, resolution=resolution)
+
+
+def _indexed(tars: list[Path]) -> Path:
+    """The folder of a cached index of these shards, which stay untouched."""
+    folder = cache_folder("indexes", digest([(t.resolve(), t.stat().st_size, t.stat().st_mtime_ns) for t in tars]))
+    with locked(folder, wait=True):
+        if not (folder / index.SAMPLES).exists():
+            builder = index.IndexBuilder()
+            scans = ordered_map(index.scan, tars, core_count() if len(tars) > 4 else 0)
+            for samples in tqdm(scans, "Indexing", len(tars), leave=False, unit=" shards", disable=None):
+                builder.add_shard(samples)
+            builder.save(folder)
+    return folder
+
+
+def _plain(source: Path, resolution: tuple[int, int] | None, largest: int) -> Dataset:
+    if resolution is None:
+        with open_source(source) as entries:
+            resolution = _reduced(natural_resolution(len(entries), lambda i: entries[i].read()), largest)
+    home = cache_folder("packed", digest([source.resolve(), resolution]))
+    with locked(home, wait=True):  # the processes of one run, or several runs, all want this dataset
+        manifest = pack(source, home / "dataset", Packing(resolution=resolution), overwrite=True)
+    return _packed(home / "dataset", dataset_name(str(source)), manifest, resolution)
+
+
+def _drawings(resolution: tuple[int, int]) -> Dataset:
+    def sample(seed: int) -> Sample:
+        drawing = draw_portrait(seed, max(resolution))
+        record = {"source": f"drawing {seed}", "tags": list(drawing.tags)}
+        return Sample(f"{seed:06d}", "png", images.encode(drawing.image, "png"), record)
+
+    # Named by what the drawing code draws, so that a cache from another release is not reused.
+    origin = digest([_DRAWING_COUNT, *map(sample, range(8))])
+    folder = cache_folder("drawings", origin)
+    with locked(folder, wait=True):
+        shards.recover(folder)
+        if not (manifest := Manifest.read(folder)):
+            samples = map(sample, tqdm(range(_DRAWING_COUNT), "Drawing", leave=False, disable=None))
+            manifest = shards.stage(folder, samples, resolution=max(resolution), settings={}, origin=origin)
+            shards.publish(folder, manifest)
+    return _packed(folder, dataset_name(DRAWINGS), manifest, resolution)

@@ -1,0 +1,173 @@
+"""Packing a folder or an archive of pictures into a dataset."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import logging
+import random
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from tqdm import tqdm
+
+from anigen.data import images, shards
+from anigen.data.images import Fit, Unusable
+from anigen.data.shards import Manifest, Sample
+from anigen.data.sources import file_entry, open_source
+from anigen.data.tagging import Tagging, find_tags
+from anigen.errors import UserError
+from anigen.files import LOCK, digest, locked, write_csv
+from anigen.settings import Resolution, Settings, UserPath
+from anigen.workers import core_count, ordered_map
+
+log = logging.getLogger(__name__)
+
+RESOLUTIONS = (32, 48, 64, 96, 128, 192, 256, 384, 512)
+_LOSSLESS_UP_TO = 128  # px; in small pictures JPEG's blocks are as large as the features
+_JOB_BYTES, _JOB_FILES = 2**20, 128
+_WORTH_WORKERS = 2 * 2**20  # bytes; less is packed before workers would have started
+_Converted = tuple[str, bytes, tuple[int, int]]  # the key, the encoded picture and its original size
+
+
+class Packing(Settings):
+    """How pictures become samples. conf/pack.yaml describes each setting."""
+
+    resolution: Resolution | None = None
+    fit: Fit = "crop"
+    format: Literal["png", "jpg"] | None = None
+    tags: UserPath | None = None
+    columns: str = ""
+
+
+def pack(source: Path, out: Path, packing: Packing, overwrite: bool = False, workers: int | None = None) -> Manifest:
+    """Make `out` the dataset of `source`. Without `overwrite`, no sample or file already there is lost."""
+    if out.resolve() == source.resolve() or out.is_file():
+        raise UserError(f"out={out} must be a folder apart from the source.")
+    with open_source(source, skip=out) as entries, locked(out):
+        table = file_entry(packing.tags) if packing.tags else None
+        origin = digest([(entry.name, entry.size, entry.stamp) for entry in [*entries, *filter(None, [table])]])
+        shards.recover(out)
+        old = Manifest.read(out)
+        asked = packing.model_dump(mode="json", include=set(Packing.model_fields) - {"tags"})
+        if not overwrite:
+            _check_free(out, old, asked)
+        if old and (old.origin, old.settings) == (origin, asked) and not old.faulty_shard(out):
+            log.info("%s is up to date: %s pictures.", out, f"{old.samples:,}")
+            return old
+
+        tagging = find_tags(entries, table, packing.columns.split(","))
+        resolution = packing.resolution or (old.resolution if old and not overwrite else None)
+        resolution = resolution or natural_resolution(len(tagging.pictures), lambda i: tagging.pictures[i].read())
+        counts: Counter[str] = Counter()
+        try:
+            samples = _samples(tagging, resolution, packing, workers, counts)
+            manifest = shards.stage(out, samples, resolution=resolution, settings=asked, origin=origin)
+            if not manifest.shards:
+                reasons = [f"\n  {name}: {reason}" for name, reason in list(tagging.rejected.items())[:5]]
+                raise UserError(f"{source} holds no usable picture.{''.join(reasons)}")
+            if old and not overwrite:
+                _check_nothing_lost(out, old, manifest)
+            write_csv(
+                out / shards.STAGING / shards.REJECTED,
+                [("source", "reason"), *sorted(tagging.rejected.items())],
+            )
+        except BaseException:
+            shards.discard(out)
+            raise
+        shards.publish(out, manifest)
+    _report(out, manifest, counts, tagging.rejected)
+    return manifest
+
+
+def _check_free(out: Path, old: Manifest | None, asked: dict[str, object]) -> None:
+    remedy = "Choose another out=, or add overwrite=true."
+    if old is None and {path.name for path in out.iterdir()} - {LOCK, shards.STAGING}:
+        raise UserError(f"{out} holds files that are not a dataset. {remedy}")
+    for name, value in asked.items():
+        if old and (before := old.settings.get(name)) != value:
+            if name == "resolution" and value in (None, list(old.resolution)):
+                continue
+            raise UserError(f"{out} was packed with {name}={before}, not {value}. {remedy}")
+
+
+def _check_nothing_lost(out: Path, old: Manifest, new: Manifest) -> None:
+    if lost := shards.keys(out, old) - shards.keys(out / shards.STAGING, new):
+        raise UserError(
+            f"{len(lost):,} pictures in {out} have changed in the source or left it. "
+            "Add overwrite=true to drop them, or choose another out=."
+        )
+
+
+def natural_resolution(count: int, read: Callable[[int], bytes]) -> tuple[int, int]:
+    """The largest usual resolution that leaves the median picture unenlarged, judged on a few of the files."""
+    sides = []
+    for i in sorted(random.Random(0).sample(range(count), min(count, 48))):
+        with contextlib.suppress(Unusable):
+            sides.append(min(images.decode(read(i), at_least=1)[1]))
+    median = statistics.median(sides or [0])
+    side = max((side for side in RESOLUTIONS if side <= median), default=RESOLUTIONS[0])
+    return side, side
+
+
+def _samples(
+    tagging: Tagging, resolution: tuple[int, int], packing: Packing, workers: int | None, counts: Counter[str]
+) -> Iterator[Sample]:
+    """Convert on all cores, in the source's order. Failures join `tagging.rejected`."""
+    suffix = packing.format or ("png" if max(resolution) <= _LOSSLESS_UP_TO else "jpg")
+    if workers is None:
+        workers = core_count() if sum(entry.size for entry in tagging.pictures) > _WORTH_WORKERS else 0
+    convert = functools.partial(_convert, resolution=resolution, fit=packing.fit, suffix=suffix)
+    results = itertools.chain.from_iterable(ordered_map(convert, _jobs(tagging), workers))
+    for name, result in tqdm(results, "Packing", len(tagging.pictures), leave=False, unit=" files"):
+        if isinstance(result, str):
+            tagging.rejected[name] = result
+            continue
+        key, image, size = result
+        tags = list(dict.fromkeys(tagging.tags.get(name, ())))
+        counts.update(tagged=int(bool(tags)), enlarged=int(images.scale(size, resolution, packing.fit) > 1))
+        yield Sample(key, suffix, image, {"source": name, "tags": tags, "original_size": size})
+
+
+def _jobs(tagging: Tagging) -> Iterator[list[tuple[str, bytes]]]:
+    """Files, read here because a compressed archive reads only in order, and grouped to repay the trip."""
+    job: list[tuple[str, bytes]] = []
+    for entry in tagging.pictures:
+        try:
+            job.append((entry.name, entry.read()))
+        except Unusable as error:
+            tagging.rejected[entry.name] = str(error)
+        if len(job) == _JOB_FILES or sum(len(data) for _, data in job) >= _JOB_BYTES:
+            yield job
+            job = []
+    yield job
+
+
+def _convert(
+    job: list[tuple[str, bytes]], resolution: tuple[int, int], fit: Fit, suffix: Literal["png", "jpg"]
+) -> list[tuple[str, _Converted | str]]:
+    """Each file's name, with its conversion or the reason for rejecting it."""
+    results: list[tuple[str, _Converted | str]] = []
+    for name, data in job:
+        try:
+            image, size = images.read_fitted(data, resolution, fit)
+        except Unusable as error:
+            results.append((name, str(error)))
+        else:
+            key = digest([name, hashlib.sha256(data).hexdigest()])
+            results.append((name, (key, images.encode(image, suffix), size)))
+    return results
+
+
+def _report(out: Path, manifest: Manifest, counts: Counter[str], rejected: dict[str, str]) -> None:
+    size = "{}x{}".format(*manifest.resolution)
+    log.info(f"Packed {manifest.samples:,} pictures at {size} into {out}; {counts['tagged']:,} have tags.")
+    if counts["enlarged"]:
+        log.warning(f"{counts['enlarged']:,} pictures were smaller than {size} and were enlarged.")
+    if rejected:
+        kinds = Counter(reason.partition(":")[0] for reason in rejected.values())
+        summary = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+        log.warning(f"Rejected {len(rejected):,} files ({summary}): see {out / shards.REJECTED}.")

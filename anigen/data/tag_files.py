@@ -1,0 +1,145 @@
+"""Reading the files that hold tags: one picture's .txt or .json, and tables of many pictures."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from anigen.data import tags
+from anigen.data.images import SUFFIXES, Unusable
+
+SIDECARS = (".txt", ".json")
+FILE_FIELDS = ("file name", "filename", "file", "image", "path", "image path", "file path", "name", "id")
+TAG_FIELDS = ("tags", "tag string", "tag", "labels", "text", "caption", "prompt")
+_HEADER_WITHIN = 30  # rows; titles and notes may come before the header
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[tuple[str, list[str]]]  # a picture's name as written, and its tags
+    columns: list[str]  # where the tags came from
+
+
+def is_table(name: str) -> bool:
+    return name.lower().endswith((".csv", ".tsv", "metadata.jsonl"))
+
+
+def read_sidecar(name: str, data: bytes) -> list[str]:
+    if name.lower().endswith(".txt"):
+        return tags.split(_text(data))
+    record = _record(_text(data))
+    return next((_tags(record[field]) for field in TAG_FIELDS if record.get(field)), [])
+
+
+def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | None:
+    """A CSV or JSON Lines table, or None if it names no pictures.
+
+    Tags come from `columns`, else from a column with a name such as `tags`, else from every column of words.
+    """
+    text = _text(data)
+    records = _jsonl_records(text) if name.lower().endswith(".jsonl") else _csv_records(text)
+    fields = list(dict.fromkeys(field for record in records for field in record))
+    if not (file_field := next((field for field in FILE_FIELDS if field in fields), None)):
+        return None
+    chosen = tags.unique(columns) or [field for field in TAG_FIELDS if field in fields][:1]
+    if missing := [column for column in chosen if column not in fields]:
+        raise Unusable(f"it has no column {missing[0]}, only {', '.join(fields)}")
+    chosen = chosen or [
+        field
+        for field in fields
+        if field not in FILE_FIELDS and any(_is_words(record.get(field)) for record in records)
+    ]
+    rows = [
+        (str(record[file_field]), [tag for field in chosen for tag in _tags(record.get(field))])
+        for record in records
+        if record.get(file_field) not in (None, "")
+    ]
+    return Table(rows, chosen)
+
+
+def _text(data: bytes) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise Unusable("it is not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def _tags(value: object) -> list[str]:
+    if isinstance(value, dict):
+        return _tags(value["name"] if "name" in value else list(value.values()))
+    if isinstance(value, list):
+        return tags.unique(tag for item in value for tag in ([item] if isinstance(item, str) else _tags(item)))
+    text = "" if value is None else str(value)
+    if re.fullmatch(r"""\[(['"].*['"])?\]""", text):  # a list, as pandas writes one into a cell
+        return tags.unique(match[1] for match in re.findall(r"""(['"])(.*?)\1(?=,|\]$)""", text))
+    return tags.split(text)
+
+
+def _is_words(value: object) -> bool:
+    """Whether a cell could be tags, unlike a score, a date or a link."""
+    if isinstance(value, str):
+        return "://" not in value and any(character.isalpha() for character in value)
+    return isinstance(value, list) and any(map(_is_words, value))
+
+
+def _record(text: str, where: str = "it") -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise Unusable(f"{where} is not valid JSON ({error.msg})") from None
+    if not isinstance(record, dict):
+        raise Unusable(f"{where} is not a JSON object")
+    return {tags.normalise(field): value for field, value in record.items()}
+
+
+def _jsonl_records(text: str) -> list[dict[str, Any]]:
+    lines = enumerate(io.StringIO(text, newline=None), 1)
+    return [_record(line, f"line {number}") for number, line in lines if line.strip()]
+
+
+def _csv_records(text: str) -> list[dict[str, Any]]:
+    """The delimiter is the one under which a header, or failing that a picture's name, comes first."""
+    lines = io.StringIO(text, newline="").readlines()
+    starts = [(*found, mark) for mark in ",;\t|" if (found := _find_header(lines[:_HEADER_WITHIN], mark))]
+    if not starts:
+        return []
+    start, header, delimiter = min(starts, key=lambda start: start[0])
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=delimiter != "\t")
+    try:
+        rows = [[cell.strip() for cell in row] for row in reader]
+    except csv.Error as error:
+        raise Unusable(f"line {start + reader.line_num} has a stray or unclosed quote ({error})") from None
+    # Cells beyond the header are tags whose commas were not quoted.
+    last = len(header) - 1
+    return [dict(zip(header, [*row[:last], ",".join(filter(None, row[last:]))], strict=False)) for row in rows]
+
+
+def _find_header(lines: list[str], delimiter: str) -> tuple[int, list[str]] | None:
+    """The line on which the data starts, and the columns' names."""
+    above: list[str] = []
+    for number, line in enumerate(lines):
+        row = [tags.normalise(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+        if sum(map(bool, row)) < 2:
+            continue
+        if set(row) & set(FILE_FIELDS):
+            return number + 1, _column_names(row)
+        for column, cell in enumerate(row):
+            if cell.endswith(SUFFIXES):
+                header = _column_names(above if len(above) > column else [""] * len(row))
+                header[column] = "file"
+                return number, header
+        above = row
+    return None
+
+
+def _column_names(row: list[str]) -> list[str]:
+    """Distinct names, less the empty cells that spreadsheets add at the end of a header."""
+    while any(row) and not row[-1]:
+        row = row[:-1]
+    return [name if name and row.count(name) == 1 else f"column {i + 1}" for i, name in enumerate(row)]

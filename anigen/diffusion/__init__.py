@@ -1,0 +1,1 @@
+"""Pixel diffusion, conditioned on tags."""

@@ -1,0 +1,88 @@
+"""From noise to a picture: guidance, and diffusers' solvers."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+import torch
+from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, UniPCMultistepScheduler
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from torch import Tensor
+
+from anigen.settings import Settings
+
+# Each is given x̂, already clipped, so the noise that it infers always agrees with it.
+SOLVERS: dict[str, tuple[Any, dict[str, Any]]] = {
+    "dpm++": (DPMSolverMultistepScheduler, {}),
+    "dpm++sde": (DPMSolverMultistepScheduler, {"algorithm_type": "sde-dpmsolver++"}),
+    "unipc": (UniPCMultistepScheduler, {}),
+    "ddim": (DDIMScheduler, {"clip_sample": False}),
+}
+
+
+class Sampling(Settings):
+    """conf/sample.yaml describes each option."""
+
+    negative: str = ""
+    steps: int = Field(20, ge=1, le=1000)
+    solver: Literal["dpm++", "dpm++sde", "unipc", "ddim"] = "dpm++"
+    guidance: NonNegativeFloat = 3.0
+    interval: tuple[NonNegativeFloat, NonNegativeFloat] = (0.3, 1000)
+    batch: PositiveInt | None = 4
+    smin: float = 0.03
+    smax: float = 80
+    rho: float = 7
+
+    @model_validator(mode="after")
+    def _check_interval(self) -> Self:
+        if self.interval[0] >= self.interval[1]:
+            raise ValueError(f"interval={list(self.interval)} must rise, such as [0.3,5]")
+        return self
+
+
+def choose_levels(log_snr: Tensor, steps: int, noisiest: float, cleanest: float, rho: float) -> list[int]:
+    """Distinct levels, falling, spaced as in Karras et al. 2022 between two values of σ/α."""
+    if rho > 0:
+        ratios = torch.linspace(noisiest ** (1 / rho), cleanest ** (1 / rho), steps, dtype=torch.float64) ** rho
+    else:
+        ratios = (
+            torch.linspace(
+                math.atan(noisiest) ** (-1 / rho),
+                math.atan(cleanest) ** (-1 / rho),
+                steps,
+                dtype=torch.float64,
+            )
+            ** -rho
+        ).tan()
+    levels = (log_snr + 2 * ratios.log()[:, None]).abs().argmin(1).tolist()
+    for i in range(steps):  # where the table is too coarse for that, take its next level
+        levels[i] = max(steps - 1 - i, min(levels[i], levels[i - 1] - 1 if i else levels[i]))
+    return list(levels)
+
+
+def guide(conditional: Tensor, negative: Tensor, guidance: float) -> Tensor:
+    """Classifier-free guidance (Ho and Salimans 2022) on x̂."""
+    return negative.lerp(conditional, guidance)
+
+
+def solve(
+    denoise: Callable[[Tensor, int], Tensor], noise: Callable[[], Tensor], log_snr: Tensor, solver: str
+) -> Tensor:
+    """Integrate through the rising `log_snr` and on to a clean picture. `denoise(z, i)` is x̂ at `log_snr[i]`."""
+    # The solver's whole schedule is just these levels, so every solver steps through exactly them.
+    signal = log_snr.flip(0).sigmoid()
+    betas = 1 - signal / torch.cat([signal.new_ones(1), signal[:-1]])
+    kind, options = SOLVERS[solver]
+    scheduler = kind(
+        len(betas),
+        trained_betas=betas.tolist(),
+        prediction_type="sample",
+        timestep_spacing="trailing",
+        **options,
+    )
+    scheduler.set_timesteps(len(betas))
+    z = noise()
+    for i, timestep in enumerate(scheduler.timesteps):
+        fresh = {"variance_noise": noise()} if solver.endswith("sde") else {}
+        z = scheduler.step(denoise(z, i).clamp(-1, 1), timestep, z, **fresh).prev_sample
+    return z

@@ -1,0 +1,70 @@
+"""Writing files so that a crash, or a second command, cannot damage them."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+import platformdirs
+
+from anigen.errors import UserError
+
+LOCK = ".lock"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is whole and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Write a table in which a spreadsheet takes no text for a formula."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
+        for row in rows
+    )
+    write_text(path, text.getvalue())
+
+
+@contextmanager
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Be the folder's only writer. The system releases the lock of a killed process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=wait)
+    except filelock.Timeout:
+        raise UserError(f"Another command is writing to {folder}. Wait for it, or stop it.") from None
+    with lock:
+        yield
+
+
+def digest(value: object) -> str:
+    """A short name for a JSON-like value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def cache_folder(*parts: str) -> Path:
+    """A place for what can be made again, under ANIGEN_CACHE or the system's cache folder."""
+    return Path(os.environ.get("ANIGEN_CACHE") or platformdirs.user_cache_path("anigen"), *parts)

@@ -1,0 +1,50 @@
+"""Batches of uint8 pictures and multi-hot tags, on the device."""
+
+from collections.abc import Generator, Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from anigen.data.dataset import Dataset
+from anigen.data.tags import Vocabulary
+from anigen.training.fast_step import Batch
+from anigen.workers import ordered_map
+
+
+def batches(
+    dataset: Dataset,
+    order: Iterable[list[int]],
+    vocabulary: Vocabulary,
+    device: torch.device,
+    cache_bytes: float,
+    workers: int,
+) -> Generator[Batch, None, None]:
+    """`images` (B, 3, H, W) and `tags` (B, V) for each list of samples in `order`.
+
+    A dataset that fits in `cache_bytes` is decoded once and stays on the device. The batches are the same.
+    """
+
+    def send(array: NDArray[np.generic]) -> Tensor:
+        # From pinned memory, the copy does not wait for the step that is still running.
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+    def batch(pictures: Tensor, samples: list[int]) -> Batch:
+        tags = vocabulary.encode([dataset.index.tags(i) for i in samples])
+        return {"images": pictures.permute(0, 3, 1, 2), "tags": send(tags)}
+
+    width, height = dataset.resolution
+    if len(dataset) * height * width * 3 > cache_bytes:
+        for pictures, samples in ordered_map(dataset.read, order, workers):
+            yield batch(send(pictures), samples)
+        return
+
+    cache = torch.empty(len(dataset), height, width, 3, dtype=torch.uint8, device=device)
+    held: list[int] = []
+    for pictures, samples in dataset.scan(range(len(dataset))):
+        cache[len(held) : len(held) + len(samples)] = torch.from_numpy(pictures)
+        held += samples
+    for samples in order:
+        yield batch(cache[send(np.array(samples))], [held[i] for i in samples])

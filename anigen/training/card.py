@@ -1,0 +1,80 @@
+"""The model card that accompanies an export."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from anigen.training.model import Model
+
+_LISTED_TAGS = 40
+
+
+def model_card(model: Model, provenance: Mapping[str, Any], prompt: str) -> str:
+    """Markdown with the Hub's front matter. It names no path of the machine that trained the model."""
+    width, height = model.resolution
+    front = {
+        "library_name": "anigen",
+        "license": "unknown",
+        "pipeline_tag": "text-to-image" if model.vocabulary else "unconditional-image-generation",
+        "tags": ["anime", model.family],
+    }
+    recipe = {name: provenance[name] for name in ("batch", "seed")} | {"model": model.config}
+    scores = provenance["scores"]
+    return f"""---
+{yaml.safe_dump(front)}---
+
+# {provenance["name"]}
+
+{model.summary} It has {parameter_count(model):,} parameters and draws at {width}x{height}.
+
+![Samples from fixed seeds](grid.png)
+
+## Use
+
+With anigen installed, `model.safetensors` is all that sampling needs. Loading it runs no code.
+
+```python
+import anigen
+
+for seed, picture in enumerate(anigen.load("model.safetensors").sample({prompt!r}, seeds=range(4))):
+    picture.save(f"{{seed}}.png")
+```
+
+{_tags(model)}
+
+## Training
+
+Trained on the {provenance["pictures"]:,} pictures of the dataset "{provenance["dataset"]}" for \
+{provenance["kimg"]:,.1f} thousand images, in {provenance["minutes"]:,.1f} minutes on {provenance["hardware"]}, \
+{"starting from another model's weights" if provenance["fine_tuned"] else "from scratch"}.
+
+```yaml
+{yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None)}```
+
+## Scores
+
+```yaml
+{yaml.safe_dump(scores, sort_keys=False)}```
+
+`copies` is the share of samples that all but equal a training picture. `anigen evaluate` gives a full report.
+
+## Licence and limitations
+
+The rights in the training pictures stay with their owners, and anigen does not know their terms, so it states
+no licence for these weights. The model draws only what resembles its dataset, shares that dataset's biases, and
+can reproduce its pictures. Nothing filters what it draws.
+"""
+
+
+def parameter_count(model: Model) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def _tags(model: Model) -> str:
+    if not model.vocabulary:
+        return "It was trained without tags and takes no prompt."
+    return (
+        f"A prompt is a list of tags parted by commas. `anigen tags run=model.safetensors` lists all "
+        f"{len(model.tags):,}. They begin:\n\n    {', '.join(model.tags[:_LISTED_TAGS])}"
+    )

@@ -1,0 +1,30 @@
+"""The moving average of a model's weights, which is what gets sampled."""
+
+import copy
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def power_decay(update: int, gamma: float) -> float:
+    """EDM2's profile (Karras et al. 2024), whose width grows with the run. `update` counts from 1."""
+    return float((1 - 1 / update) ** (gamma + 1))
+
+
+class Ema(nn.Module, Generic[Network]):
+    decay: Tensor  # on the device, so that a replayed update reads its current value
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.average = copy.deepcopy(network).eval().requires_grad_(False)
+        self.register_buffer("decay", torch.zeros(()), persistent=False)
+
+    def update(self, network: Network) -> None:
+        averages: list[Tensor] = list(self.average.parameters())
+        current: list[Tensor] = list(network.parameters())
+        torch._foreach_sub_(averages, current)
+        torch._foreach_mul_(averages, self.decay)
+        torch._foreach_add_(averages, current)

@@ -1,0 +1,106 @@
+"""Running a module under Lightning."""
+
+import datetime
+import logging
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+
+from anigen.training import hardware
+from anigen.training.fast_step import Form
+from anigen.training.journal import Journal, wandb_logger
+from anigen.training.keeper import Keeper
+from anigen.training.module import TrainingModule
+from anigen.training.progress import Progress
+from anigen.training.run import Run
+from anigen.training.settings import Training
+from anigen.training.snapshots import Judge, Snapshots
+
+log = logging.getLogger(__name__)
+
+# Shorter runs would not win back the time spent compiling. The second is the same on the fastest cards.
+_COMPILE_FROM_MINUTES, _COMPILE_FROM_PIXELS = 5, 1_000_000 * 64**2
+_RANK_PATIENCE = datetime.timedelta(hours=2)  # the first rank evaluates while the others wait
+_LESS_MEMORY = (
+    "Raise trainer.accumulate (2, 4, ...), which leaves the result as it is; or set "
+    "trainer.gradient_checkpointing=true or data.cache_gb=0; or start a run with a lower batch, size or resolution."
+)
+
+
+def choose_form(settings: Training, device: torch.device) -> Form:
+    trainer = settings.trainer
+    assert settings.resolution
+    pixels = (settings.kimg or torch.inf) * 1000 * settings.resolution[0] * settings.resolution[1]
+    repays = (settings.minutes or torch.inf) >= _COMPILE_FROM_MINUTES and pixels >= _COMPILE_FROM_PIXELS
+    compiled = repays and hardware.can_compile(device) if trainer.compile is None else trainer.compile
+    # Recomputing a block rewinds the random generator to repeat its dropout, which a trace or a graph cannot do.
+    replayable = not trainer.gradient_checkpointing
+    return Form(
+        precision=trainer.precision or hardware.best_precision(device),
+        compiled=compiled and replayable,
+        graphed=trainer.graph and device.type == "cuda" and replayable,
+        accumulate=trainer.accumulate,
+    )
+
+
+def is_first_rank(settings: Training) -> bool:
+    """Known from the launcher's environment, before the ranks meet."""
+    return settings.trainer.ranks == 1 or pl.utilities.rank_zero_only.rank == 0
+
+
+def fit(
+    module: TrainingModule, run: Run, device: torch.device, identity: Mapping[str, Any], judge: Judge | None
+) -> str:
+    """Train until the budget is spent, and return a prompt to try. A signal saves the run and ends the process."""
+    settings, clock = module.settings, module.clock
+    first = is_first_rank(settings)
+    logger = wandb_logger(settings, run.folder, identity["id"]) if first else None
+    journal = Journal(run.folder, clock.kimg, logger) if first else None
+    snapshots = Snapshots(module, run, journal, judge) if journal and judge else None
+    progress = Progress(module, journal)
+    keeper = Keeper(module, run, identity, progress, snapshots)
+    try:
+        with hardware.out_of_memory(_LESS_MEMORY), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            if not clock.finished:
+                _trainer(settings, device, [progress, keeper], logger).fit(module)
+            elif snapshots and not run.snapshot(clock.images).exists():  # killed just after its last checkpoint
+                module.to(device)
+                snapshots.take()
+    finally:
+        keeper.release_signals()
+        module.close()
+        if logger and logger._experiment:
+            logger.experiment.finish()
+    if keeper.signal:
+        log.info(f"Stopped and saved at {clock.kimg:g} kimg. Repeat the command to continue.")
+        raise SystemExit(128 + keeper.signal)
+    return snapshots.example_prompt() if snapshots else ""
+
+
+def _trainer(
+    settings: Training, device: torch.device, callbacks: list[pl.Callback], logger: pl.loggers.Logger | None
+) -> pl.Trainer:
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    several = settings.trainer.ranks > 1
+    return pl.Trainer(
+        accelerator=device.type,
+        devices=settings.trainer.devices,
+        num_nodes=settings.trainer.num_nodes,
+        strategy=DDPStrategy(timeout=_RANK_PATIENCE, broadcast_buffers=False) if several else "auto",
+        plugins=None if several else LightningEnvironment(),  # one process needs no cluster, even inside one
+        precision="32-true",
+        max_epochs=-1,
+        callbacks=callbacks,
+        logger=logger or False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+    )

@@ -1,0 +1,80 @@
+"""Choosing the best that this machine has."""
+
+import importlib.util
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from anigen.errors import UserError
+
+log = logging.getLogger(__name__)
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_OUTSIDE_ALLOCATOR = 256 * 2**20  # bytes left for CUDA's own libraries and kernels
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    kind = next(kind for kind in present if present[kind]) if name == "auto" else name.partition(":")[0]
+    if name != "cpu" and torch.version.cuda is None and shutil.which("nvidia-smi"):
+        log.warning(
+            "This machine has an NVIDIA card, but torch was built without CUDA and cannot use it. To fix that:\n"
+            "  pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu130"
+        )
+    if not present.get(kind):
+        usable = ", ".join(kind for kind in present if present[kind])
+        raise UserError(f"torch cannot use the device {name} here. Choose from: auto, {usable}.")
+    return torch.device(kind if name == "auto" else name)
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU ({torch.get_num_threads()} threads)" if device.type == "cpu" else device.type.upper()
+
+
+def best_precision(device: torch.device) -> str:
+    if device.type != "cuda":
+        return "fp32"
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    # Its cache of cast weights would go stale inside a CUDA graph.
+    dtype = None if precision == "fp32" else PRECISIONS[precision]
+    return torch.autocast(device.type, dtype, enabled=dtype is not None, cache_enabled=False)
+
+
+def can_compile(device: torch.device) -> bool:
+    return device.type == "cuda" and importlib.util.find_spec("triton") is not None
+
+
+def prepare(device: torch.device, memory_gb: float | None = None) -> None:
+    """Turn on a card's fast paths, and cap allocation: past it, Windows pages to system memory and crawls."""
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+        torch.set_float32_matmul_precision("high")
+        free, total = torch.cuda.mem_get_info(device)
+        room = free + torch.cuda.memory_reserved(device) - _OUTSIDE_ALLOCATOR
+        cap = min(room, memory_gb * 1e9) if memory_gb else room
+        torch.cuda.set_per_process_memory_fraction(max(0, cap) / total, device)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+@contextmanager
+def out_of_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        # Only CUDA's allocator has an exception of its own.
+        phrases = ("out of memory", "can't allocate memory", "not enough memory")
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(p in str(error) for p in phrases):
+            raise UserError(f"Out of memory. {remedy}") from None
+        raise

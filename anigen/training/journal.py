@@ -1,0 +1,92 @@
+"""What a run records: metrics.csv, curves.png and wandb."""
+
+import csv
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pytorch_lightning.loggers import WandbLogger
+
+from anigen.errors import UserError
+from anigen.files import atomic, write_csv
+from anigen.training.settings import Training
+
+_CLOCK = ("kimg", "seconds")
+_CURVE_POINTS = 500
+
+
+class Journal:
+    """Rows of numbers, each at some kimg. Not every row has every column."""
+
+    def __init__(self, folder: Path, kimg: float, wandb: WandbLogger | None) -> None:
+        """Rows after `kimg` are dropped: the run was killed before it saved that work, and will do it again."""
+        self._table, self._curves, self._wandb = folder / "metrics.csv", folder / "curves.png", wandb
+        self._columns: list[str] = list(_CLOCK)
+        self._rewrite([row for row in self._read() if row["kimg"] <= kimg])
+
+    def record(self, row: Mapping[str, float]) -> None:
+        if set(row) <= set(self._columns):
+            with self._table.open("a", encoding="utf-8", newline="") as file:
+                csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
+        else:
+            self._rewrite([*self._read(), dict(row)])
+        if self._wandb:
+            self._wandb.log_metrics(row, step=round(row["kimg"] * 1000))
+
+    def show(self, name: str, picture: Path, images: int) -> None:
+        if self._wandb:
+            self._wandb.log_image(name, [str(picture)], step=images)
+
+    def plot(self) -> None:
+        from matplotlib.figure import Figure
+
+        rows = self._read()
+        names = [name for name in self._columns if name not in _CLOCK]
+        across = min(3, len(names))
+        down = -(-len(names) // across)
+        figure = Figure((4 * across, 2.8 * down), layout="constrained")
+        for i, name in enumerate(names):
+            points = np.array([(row["kimg"], row[name]) for row in rows if name in row])
+            kimg, values = np.array(
+                [part.mean(0) for part in np.array_split(points, min(len(points), _CURVE_POINTS))]
+            ).T
+            axes = figure.add_subplot(down, across, i + 1, title=name, xlabel="kimg")
+            axes.plot(kimg, values, marker="." if len(kimg) < 30 else None)
+            axes.set_yscale("log" if values.max() > 4 * values.min() > 0 else "linear")
+            axes.grid(alpha=0.3, which="both")
+        with atomic(self._curves) as file:
+            figure.savefig(file, format="png")
+
+    def _read(self) -> list[dict[str, float]]:
+        text = self._table.read_text(encoding="utf-8-sig") if self._table.exists() else ""
+        whole_lines = text.split("\n")[:-1]  # a kill can cut the last one
+        try:
+            rows = [{name: float(cell) for name, cell in row.items() if cell} for row in csv.DictReader(whole_lines)]
+        except (TypeError, ValueError):
+            raise UserError(f"{self._table} is not as the run wrote it. Move it away to start a new one.") from None
+        return [row for row in rows if "kimg" in row]
+
+    def _rewrite(self, rows: list[dict[str, float]]) -> None:
+        self._columns = list(dict.fromkeys([*_CLOCK, *(name for row in rows for name in row)]))
+        write_csv(self._table, [self._columns, *([row.get(name) for name in self._columns] for row in rows)])
+
+
+def wandb_logger(settings: Training, folder: Path, run_id: str) -> WandbLogger | None:
+    logger = settings.logger
+    if logger.mode == "disabled":
+        return None
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
+    import wandb
+
+    if logger.mode == "online" and not wandb.login(prompt=False):
+        raise UserError("logger.mode=online needs an account. Run `wandb login`, or set WANDB_API_KEY.")
+    options: dict[str, Any] = {
+        "mode": logger.mode,
+        "entity": logger.entity,
+        "config": settings.model_dump(mode="json"),
+        "settings": wandb.Settings(console="off", disable_git=True, save_code=False),
+    }
+    return WandbLogger(folder.name, folder, id=run_id, project=logger.project, **options)

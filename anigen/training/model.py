@@ -1,0 +1,89 @@
+"""What every trained model offers, whatever its family."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from anigen.data.tags import Vocabulary
+from anigen.errors import UserError
+from anigen.settings import Settings
+
+Seeds = int | str | Iterable[int]
+MAX_SEED = 2**32 - 1  # torch's CPU generator ignores higher bits
+MAX_SEEDS = 1_000_000
+
+
+class Model(nn.Module):
+    """A generator, with all that sampling needs. An export holds exactly this."""
+
+    family: ClassVar[str]
+    Sampling: ClassVar[type[Settings]]  # the options of `sample`
+    unguided: ClassVar[Mapping[str, Any]]  # the options that sample the learned distribution as it is
+    summary: ClassVar[str]  # for the model card
+
+    def __init__(self, config: Mapping[str, Any], resolution: tuple[int, int], vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.config = dict(config)
+        self.resolution = resolution  # (width, height)
+        self.vocabulary = vocabulary
+        self.provenance: dict[str, Any] = {}  # of a loaded model: how it was trained, and its weights' hash
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.vocabulary.ids)
+
+    def sample(self, prompt: str = "", seeds: Seeds = 0, **options: Any) -> list[Image.Image]:
+        """One picture for each seed: a number, several, or text such as "0-15,42"."""
+        return list(self.stream(prompt, seeds, **options))
+
+    def stream(self, prompt: str = "", seeds: Seeds = 0, **options: Any) -> Iterator[Image.Image]:
+        """`sample`, giving each picture as it is ready."""
+        numbers = parse_seeds(seeds)
+        batches = self.generate(numbers, [self.vocabulary.parse(prompt)] * len(numbers), options)
+        return (picture for batch in batches for picture in to_pictures(batch))
+
+    def generate(
+        self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, Any]
+    ) -> Iterator[Tensor]:
+        """Batches of uint8 pictures, (B, 3, H, W), each picture from its own seed and tags."""
+        raise NotImplementedError
+
+    def adopt(self, other: "Model") -> None:
+        """Take another model's weights, to fine-tune them. This model's vocabulary extends the other's."""
+        raise NotImplementedError
+
+
+def parse_seeds(seeds: Seeds) -> list[int]:
+    if isinstance(seeds, str):
+        numbers: list[int] = []
+        for part in seeds.strip("[]").split(","):
+            match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
+            span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+            if not span:
+                raise UserError(f"seeds={seeds}: write whole numbers and rising ranges, such as 0-15,42.")
+            numbers += span[: MAX_SEEDS + 1 - len(numbers)]
+    else:
+        numbers = [int(seed) for seed in (seeds if isinstance(seeds, Iterable) else [seeds])]
+    if not 0 < len(numbers) <= MAX_SEEDS or not 0 <= min(numbers) <= max(numbers) <= MAX_SEED:
+        raise UserError(f"seeds={seeds}: give from 1 to {MAX_SEEDS:,} seeds, each from 0 to {MAX_SEED}.")
+    return numbers
+
+
+def to_float(pictures: Tensor) -> Tensor:
+    return pictures.float() / 127.5 - 1
+
+
+def to_uint8(x: Tensor) -> Tensor:
+    return ((x + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
+
+
+def to_pictures(batch: Tensor) -> list[Image.Image]:
+    return [Image.fromarray(picture) for picture in batch.permute(0, 2, 3, 1).cpu().numpy()]

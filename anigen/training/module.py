@@ -1,0 +1,160 @@
+"""The LightningModule that every family extends."""
+
+import collections
+import logging
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+
+from anigen.data.dataset import Dataset
+from anigen.data.sampler import Sampler
+from anigen.training import hardware
+from anigen.training.batches import batches
+from anigen.training.clock import Clock
+from anigen.training.fast_step import Batch, FastStep, Form, Phase
+from anigen.training.model import Model
+from anigen.training.settings import Size, Training
+from anigen.workers import core_count
+
+log = logging.getLogger(__name__)
+
+_STEPS_AHEAD = 2  # of the card: enough to keep it busy, and few enough for the clock to be true
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a family recommends, for the settings that the user leaves open."""
+
+    model: dict[str, Any]
+    batch: int
+    kimg: float
+
+
+class TrainingModule(pl.LightningModule):
+    """Feeds batches to a family's phases. A family supplies the methods that are not implemented here."""
+
+    largest: ClassVar[Mapping[Size, int]]  # the resolution to which each size reduces a larger dataset
+
+    def __init__(self, model: Model, settings: Training, dataset: Dataset, form: Form) -> None:
+        super().__init__()
+        assert settings.batch
+        self.automatic_optimization = False
+        self.model = model
+        self.settings, self.dataset, self.form, self.batch_size = settings, dataset, form, settings.batch
+        self.clock = Clock(settings.kimg, settings.minutes)
+        self.steps: list[FastStep] = []
+        self._saved_steps: Sequence[Mapping[str, Any]] = ()
+        self._batches: Generator[Batch, None, None] | None = None
+        self._running: collections.deque[torch.cuda.Event] = collections.deque()
+
+    @classmethod
+    def recipe(cls, asked: Mapping[str, Any], size: Size, dataset: Dataset, init: Model | None) -> Recipe:
+        """Complete and validate the `model` settings in `asked`, where None leaves a value open."""
+        raise NotImplementedError
+
+    @property
+    def sampled(self) -> Model:
+        """The model that previews and exports show: the moving average, where there is one."""
+        raise NotImplementedError
+
+    def phases(self) -> list[Phase]:
+        raise NotImplementedError
+
+    def schedule(self, images: int) -> None:
+        """Fill the device tensors, such as rates, for the step that follows `images` seen."""
+        raise NotImplementedError
+
+    def draw(self, count: int) -> Batch:
+        """The random numbers of one step, a row for each picture in the global batch.
+
+        They are inputs of the phases, so that neither the step's form nor the number of ranks changes them.
+        """
+        raise NotImplementedError
+
+    def progress(self) -> dict[str, Any]:
+        """All that training has changed. Data order and random numbers follow from the images seen."""
+        return {
+            "weights": self.state_dict(),
+            "steps": [step.state_dict() for step in self.steps],
+            "images": self.clock.images,
+            "seconds": self.clock.seconds,
+        }
+
+    def restore(self, progress: Mapping[str, Any]) -> None:
+        self.load_state_dict(progress["weights"])
+        self._saved_steps = progress["steps"]
+        self.clock.images, self.clock.seconds = progress["images"], progress["seconds"]
+
+    def configure_optimizers(self) -> None:
+        """The fast step owns them."""
+
+    def train_dataloader(self) -> Generator[Batch, None, None]:
+        hardware.prepare(self.device, self.settings.trainer.memory_gb)
+        data, ranks = self.settings.data, self.trainer.world_size
+        order = Sampler(
+            len(self.dataset), self.batch_size, self.settings.seed, self.clock.images, self.global_rank, ranks
+        )
+        # On a CPU, training needs the cores far more than decoding does.
+        spare = 0 if self.device.type == "cpu" else min(8, core_count() // self.settings.trainer.devices)
+        workers = spare if data.workers is None else data.workers
+        self._batches = batches(self.dataset, order, self.model.vocabulary, self.device, data.cache_gb * 1e9, workers)
+        return self._batches
+
+    def close(self) -> None:
+        """Stop the loader's workers."""
+        if self._batches:
+            self._batches.close()
+
+    def training_step(self, batch: Batch) -> None:
+        if not self.steps:
+            self._prepare(self._inputs(batch))
+            self.clock.resume()
+        inputs = self._inputs(batch)
+        for step in self.steps:
+            step(inputs)
+        if self.device.type == "cuda":
+            self._running.append(torch.cuda.current_stream().record_event())
+            if len(self._running) > _STEPS_AHEAD:
+                self._running.popleft().synchronize()
+        self.clock.advance(self.batch_size)
+
+    def _inputs(self, batch: Batch) -> Batch:
+        self.schedule(self.clock.images)
+        shared, own = np.random.SeedSequence([self.settings.seed, self.clock.images]).generate_state(2).tolist()
+        self._seed(shared)
+        ranks, rank = self.trainer.world_size, self.global_rank
+        drawn = {name: rows.chunk(ranks)[rank] for name, rows in self.draw(self.batch_size).items()}
+        self._seed(own + rank)  # for dropout
+        return batch | drawn
+
+    def _seed(self, seed: int) -> None:
+        if self.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.get_device_module(self.device).manual_seed(seed)
+
+    def _prepare(self, example: Batch) -> None:
+        if self.form.compiled:
+            log.info("Compiling the step. That takes a few minutes once, and is cached for later runs.")
+        try:
+            self.steps = self._prepared_steps(example)
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            if self.settings.trainer.compile:
+                raise
+            self.form = replace(self.form, compiled=False)
+            log.warning("Compiling failed (%s). Training with: %s.", str(error).partition("\n")[0], self.form)
+            self.steps = self._prepared_steps(example)
+        self._saved_steps = ()
+        hardware.synchronize(self.device)
+
+    def _prepared_steps(self, example: Batch) -> list[FastStep]:
+        steps = [FastStep(phase, self.form) for phase in self.phases()]
+        for step, saved in zip(steps, self._saved_steps, strict=False):
+            step.load_state_dict(saved)
+        for step in steps:
+            step.prepare(example)
+        return steps

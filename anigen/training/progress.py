@@ -1,0 +1,89 @@
+"""The progress line, and the loss rows of the journal."""
+
+import datetime
+import math
+import shutil
+import sys
+import time
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+
+from anigen.errors import UserError
+from anigen.training.journal import Journal
+from anigen.training.module import TrainingModule
+
+
+class Diverged(UserError):
+    def __init__(self, kimg: float) -> None:
+        super().__init__(
+            f"Training stopped at {kimg:g} kimg: the loss or the weights are no longer finite. What was saved "
+            "before is intact. Start a new run= with a lower model.lr; init= can take this run's last export."
+        )
+
+
+class Progress(pl.Callback):
+    """Reads the losses only every `log_steps`, since reading waits for the device."""
+
+    def __init__(self, module: TrainingModule, journal: Journal | None) -> None:
+        self._module, self._journal = module, journal
+        self._interactive = sys.stdout.isatty()
+        self._next_line = 0.0
+        self._line_open = False
+        self._start = self._last_row = module.clock.images, module.clock.seconds
+        self._losses: dict[str, float] = {}
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        module = self._module
+        if module.clock.images // module.batch_size % module.settings.log_steps == 0:
+            self.record()
+        if self._journal and time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + (0.5 if self._interactive else 15)
+            self._print()
+
+    def record(self, reset: bool = True) -> None:
+        """Add a row. Those added off the beat keep their steps for the next, which stays the same on resuming."""
+        module, clock = self._module, self._module.clock
+        if clock.images == self._last_row[0]:
+            return
+        losses = {
+            step.phase.name: float(module.trainer.strategy.reduce(step.take_loss(reset))) for step in module.steps
+        }
+        clock.advance()
+        if not all(map(math.isfinite, losses.values())):
+            raise Diverged(clock.kimg)
+        if self._journal:
+            row = {"kimg": clock.kimg, "seconds": round(clock.seconds, 3), **losses}
+            row["images_per_second"] = round(self._speed(self._last_row), 1)
+            if module.device.type == "cuda":
+                row["memory_gb"] = round(torch.cuda.memory_reserved() / 1e9, 2)
+            self._journal.record(row)
+        self._losses, self._last_row = losses, (clock.images, clock.seconds)
+
+    def clear(self) -> None:
+        """Make way for a message."""
+        if self._line_open:
+            print("\r" + " " * (shutil.get_terminal_size().columns - 1), end="\r", flush=True)
+        self._line_open = False
+
+    def on_exception(self, *_: Any) -> None:
+        self.clear()
+
+    def _speed(self, since: tuple[int, float]) -> float:
+        clock = self._module.clock
+        return (clock.images - since[0]) / (clock.seconds - since[1])
+
+    def _print(self) -> None:
+        module, clock = self._module, self._module.clock
+        speed = self._speed(self._start)
+        left = max(0, min(clock.seconds_left, clock.images_left / speed))
+        losses = self._losses or {step.phase.name: float(step.take_loss(reset=False)) for step in module.steps}
+        parts = [f"{clock.kimg:,.1f} kimg", *(f"{name} {loss:.4f}" for name, loss in losses.items())]
+        parts.append(f"{speed:,.{0 if speed > 10 else 2}f} images/s")
+        if module.device.type == "cuda":
+            parts.append(f"{torch.cuda.memory_reserved() / 1e9:.1f} GB")
+        parts.append(f"{datetime.timedelta(seconds=round(left))} left")
+        self.clear()
+        print(" | ".join(parts), end="" if self._interactive else "\n", flush=True)
+        self._line_open = self._interactive

@@ -1,0 +1,85 @@
+"""The run folder: where each file lives."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from anigen.errors import UserError
+from anigen.files import LOCK, write_text
+
+_HEADER = "# Written by anigen, as a record: the checkpoint holds the settings that the run continues with.\n"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoints" / "last.ckpt"
+
+    @property
+    def best(self) -> Path:
+        return self.folder / "checkpoints" / "best.safetensors"
+
+    @property
+    def export(self) -> Path:
+        return self.folder / "export" / "model.safetensors"
+
+    @property
+    def reals(self) -> Path:
+        return self.folder / "samples" / "reals.png"
+
+    def snapshot(self, images: int) -> Path:
+        return self.folder / "checkpoints" / f"{_kimg_name(images)}.safetensors"
+
+    def preview(self, images: int) -> Path:
+        return self.folder / "samples" / f"{_kimg_name(images)}.png"
+
+    def check_unused(self) -> None:
+        """A new run may start in an empty folder, or over a start that saved nothing."""
+        config = self.folder / "config.yaml"
+        ours = config.is_file() and config.read_bytes().startswith(_HEADER.encode())
+        if not ours and any(path.name != LOCK and path.suffix != ".partial" for path in self.folder.glob("*")):
+            raise UserError(f"{self.folder} holds files that are not a run. Choose another run=.")
+        if self.export.exists() or any(self.checkpoint.parent.glob("*.safetensors")):
+            raise UserError(
+                f"{self.folder} holds a model, but no {self.checkpoint.name} to continue from. "
+                f"Start from its weights with init={self.folder} and another run=."
+            )
+
+    def write_config(self, settings: Mapping[str, Any]) -> None:
+        text = yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True)
+        write_text(self.folder / "config.yaml", _HEADER + text)
+
+    def data_path(self) -> str | None:
+        config = self.folder / "config.yaml"
+        return yaml.safe_load(config.read_bytes())["data"]["path"] if config.is_file() else None
+
+    def weights(self, checkpoint: str | None = None) -> Path:
+        """The export or, by name, a snapshot: `best`, its kimg, or its file. Whole kimg suffice if unambiguous."""
+        if checkpoint in (None, "last"):
+            # Users also name an export's file, or its folder.
+            if found := [path for path in (self.folder, self.export, self.folder / self.export.name) if path.is_file()]:
+                return found[0]
+            if not self.folder.exists():
+                raise UserError(f"{self.folder} does not exist. Name a run folder or an exported model.")
+            raise UserError(f"{self.folder} holds no trained model. A run exports its first after 30 seconds.")
+        files = {_short(path.stem): path for path in sorted(self.checkpoint.parent.glob("*.safetensors"))}
+        name = _short(Path(str(checkpoint)).name.removesuffix(".safetensors"))
+        matches = [name] if name in files else [known for known in files if known.partition(".")[0] == name]
+        if len(matches) != 1:
+            raise UserError(f"checkpoint={checkpoint} is not one of {self.folder}'s: {', '.join([*files, 'last'])}.")
+        return files[matches[0]]
+
+
+def _kimg_name(images: int) -> str:
+    return f"{images // 1000:06d}.{images % 1000:03d}"
+
+
+def _short(name: str) -> str:
+    return f"{float(name):.3f}".rstrip("0").rstrip(".") if re.fullmatch(r"\d+(\.\d+)?", name) else name

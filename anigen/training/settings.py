@@ -1,0 +1,93 @@
+"""The settings of a training run. conf/train.yaml and its groups describe each one."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+
+from anigen.errors import UserError
+from anigen.settings import Resolution, Settings, UserPath, flatten
+
+Size = Literal["tiny", "small", "base"]
+
+
+class Data(Settings):
+    path: str | None = Field(min_length=1)
+    cache_gb: NonNegativeFloat
+    workers: NonNegativeInt | None
+
+
+class Trainer(Settings):
+    accelerator: Literal["auto", "cuda", "mps", "cpu"]
+    devices: PositiveInt
+    num_nodes: PositiveInt
+    precision: Literal["bf16", "fp16", "fp32"] | None
+    compile: bool | None
+    graph: bool
+    accumulate: PositiveInt
+    gradient_checkpointing: bool
+    memory_gb: PositiveFloat | None
+
+    @property
+    def ranks(self) -> int:
+        return self.devices * self.num_nodes
+
+
+class Logger(Settings):
+    mode: Literal["offline", "online", "disabled"]
+    project: str = "anigen"
+    entity: str | None = None
+
+
+class Evaluate(Settings):
+    count: NonNegativeInt
+    extractor: str
+
+    @field_validator("count")
+    @classmethod
+    def _check_count(cls, count: int) -> int:
+        if count == 1:
+            raise ValueError("give at least 2 samples, or 0 for no evaluation")
+        return count
+
+
+class Training(Settings):
+    """None stands for a value that is chosen when the run starts, or kept when it continues."""
+
+    run: UserPath | None
+    name: str | None
+    init: UserPath | None
+    checkpoint: str | None
+    kimg: PositiveFloat | None
+    minutes: PositiveFloat | None
+    size: Size | None
+    resolution: Resolution | None
+    batch: PositiveInt | None
+    seed: NonNegativeInt
+    dry_run: bool
+    log_steps: PositiveInt
+    save_minutes: PositiveFloat
+    snapshot_kimg: PositiveFloat | None
+    data: Data
+    model: dict[str, Any]
+    trainer: Trainer
+    logger: Logger
+    evaluate: Evaluate
+
+    def continuing(self, stored: Mapping[str, Any]) -> "Training":
+        """These settings, completed from those of the run that they continue. Its recipe cannot change."""
+        asked = self.model_dump(mode="json")
+        recipe = {name: asked[name] for name in ("init", "checkpoint", "size", "resolution", "batch", "seed", "model")}
+        before = flatten(stored)
+        conflicts = [
+            f"{name}={value} (the run has {before.get(name)})"
+            for name, value in flatten(recipe).items()
+            if value is not None and value != before.get(name)
+        ]
+        if conflicts:
+            raise UserError(
+                f"{self.run} cannot continue with {', '.join(conflicts)}. Use the run's values, or another run=."
+            )
+        kept = [*recipe, *(() if self.kimg or self.minutes else ("kimg", "minutes"))]
+        asked["data"]["path"] = self.data.path or stored["data"]["path"]
+        return Training.parse(asked | {name: stored[name] for name in kept})

@@ -1,0 +1,96 @@
+"""A snapshot: the sampled model's weights, its preview grid and scores, and the export that follows them."""
+
+import logging
+import random
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from anigen.data.grids import grid, save_png
+from anigen.files import atomic, write_text
+from anigen.training import export, hardware
+from anigen.training.card import model_card, parameter_count
+from anigen.training.journal import Journal
+from anigen.training.model import Model, to_pictures
+from anigen.training.module import TrainingModule
+from anigen.training.run import Run
+
+log = logging.getLogger(__name__)
+
+# Scores a model, given its preview pictures. Where it gives an `fd`, `method` and `memorising`, they rank snapshots.
+Judge = Callable[[Model, Tensor], Mapping[str, Any]]
+_SLOW_ON_CPU = 5_000_000  # parameters
+
+
+class Snapshots:
+    def __init__(self, module: TrainingModule, run: Run, journal: Journal, judge: Judge) -> None:
+        self._module, self._run, self._journal, self._judge = module, run, journal, judge
+
+    def begin(self) -> None:
+        """Real pictures, laid out like the previews that take their tags, and the preview before training."""
+        pictures, _ = self._module.dataset.read(self._samples())
+        save_png(self._run.reals, grid([Image.fromarray(picture) for picture in pictures]))
+        self._preview()
+
+    def example_prompt(self) -> str:
+        known = self._module.model.vocabulary.ids
+        return ", ".join(max(([tag for tag in tags if tag in known][:2] for tags in self._tags()), key=len))
+
+    def take(self) -> None:
+        module, run, clock = self._module, self._run, self._module.clock
+        pictures = self._preview()
+        scores = dict(self._judge(module.sampled, pictures))
+        numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
+        self._journal.record({"kimg": clock.kimg, "seconds": round(clock.seconds, 3), **numbers})
+        self._journal.plot()
+        provenance = {
+            "name": run.folder.resolve().name,
+            "dataset": module.dataset.name,
+            "pictures": len(module.dataset),
+            "kimg": clock.kimg,
+            "minutes": round(clock.seconds / 60, 3),
+            "hardware": hardware.describe(module.device),
+            "size": module.settings.size,
+            "batch": module.batch_size,
+            "seed": module.settings.seed,
+            "fine_tuned": module.settings.init is not None,
+            "scores": scores,
+        }
+        write_text(run.export.with_name("README.md"), model_card(module.sampled, provenance, self.example_prompt()))
+        save_png(run.export.with_name("grid.png"), grid(to_pictures(pictures)))
+        weights = export.serialise(module.sampled, provenance)
+        # The snapshot's own file comes last: where it exists, the rest does.
+        for path in [run.export, *([run.best] if self._is_best(scores) else []), run.snapshot(clock.images)]:
+            with atomic(path) as file:
+                file.write(weights)
+        fd = f", FD {scores['fd']:.1f}" if "fd" in scores else ""
+        log.info(f"Snapshot at {clock.kimg:g} kimg{fd}: {run.preview(clock.images)}")
+
+    def _is_best(self, scores: Mapping[str, Any]) -> bool:
+        """A model that copies its training set scores well and is not the best. Only like scores compare."""
+        if "fd" not in scores or (scores["memorising"] and self._run.best.exists()):
+            return False
+        best = export.describe(self._run.best).provenance["scores"] if self._run.best.exists() else {}
+        return bool(best.get("method") != scores["method"] or scores["fd"] < best["fd"])
+
+    def _samples(self) -> list[int]:
+        module = self._module
+        if module.device.type == "cpu":
+            count = 4 if parameter_count(module.model) > _SLOW_ON_CPU else 16
+        else:
+            count = 64 if max(module.model.resolution) <= 128 else 16
+        samples = random.Random(0).sample(range(len(module.dataset)), min(count, len(module.dataset)))
+        return (samples * count)[:count]
+
+    def _tags(self) -> list[list[str]]:
+        return [self._module.dataset.index.tags(i) for i in self._samples()]
+
+    def _preview(self) -> Tensor:
+        tags, images = self._tags(), self._module.clock.images
+        pictures = torch.cat(list(self._module.sampled.generate(range(len(tags)), tags, {"batch": None})))
+        save_png(self._run.preview(images), grid(to_pictures(pictures)))
+        self._journal.show("samples", self._run.preview(images), images)
+        return pictures

@@ -1,0 +1,60 @@
+"""Compiling a function that takes gradients itself.
+
+torch.compile cannot differentiate twice, which gradient penalties need. So the function is first traced,
+its calls to autograd included, into one flat graph with nothing left to differentiate.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+
+Result = TypeVar("Result")
+
+
+class _Bound(nn.Module):
+    """Lets `functional_call` swap a network's tensors around any function that reads them."""
+
+    def __init__(self, network: nn.Module, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.network, self.function = network, function
+
+    def forward(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+def compile_with_gradients(
+    function: Callable[..., Result], network: nn.Module, *example: Any, backend: str = "inductor"
+) -> Callable[..., Result]:
+    """`function` may read its arguments, containers of tensors shaped like `example`, and the network's tensors."""
+    bound = _Bound(network, function)
+    state: dict[str, Tensor] = {**dict(bound.named_parameters()), **dict(bound.named_buffers())}
+    examples, in_layout = pytree.tree_flatten(example)
+    out_layouts = []
+
+    def flat(*tensors: Tensor) -> list[Tensor]:
+        swapped = {
+            name: tensor.detach().requires_grad_(original.requires_grad)
+            for (name, original), tensor in zip(state.items(), tensors, strict=False)
+        }
+        arguments = pytree.tree_unflatten(tensors[len(state) :], in_layout)
+        outputs, layout = pytree.tree_flatten(torch.func.functional_call(bound, swapped, arguments))
+        out_layouts.append(layout)
+        return outputs
+
+    weights = [tensor.detach() for tensor in state.values()]
+    graph = make_fx(flat, tracing_mode="fake")(*weights, *examples)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    compiled = torch.compile(graph, backend=backend, fullgraph=True, dynamic=False)
+
+    def call(*arguments: Any) -> Result:
+        with torch.no_grad():
+            outputs = compiled(*weights, *pytree.tree_leaves(arguments))
+        result: Result = pytree.tree_unflatten(outputs, out_layouts[0])
+        return result
+
+    return call

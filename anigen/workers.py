@@ -1,0 +1,68 @@
+"""Spreading work over spawned processes, in order and in bounded memory."""
+
+import collections
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_WINDOWS_LIMIT = 61
+
+
+def core_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _WINDOWS_LIMIT)
+
+
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Generator[Result, None, None]:
+    """Like `map`, a few items ahead of the caller, so `items` may be endless. No workers means this process."""
+    if not workers:
+        yield from map(function, items)
+        return
+    remaining = iter(items)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _serve, (function,))
+    try:
+        pending = collections.deque(pool.submit(_call, item) for item in itertools.islice(remaining, 3 * workers))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(pool.submit(_call, item) for item in itertools.islice(remaining, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while chunk := list(itertools.islice(remaining, size)):
+        yield chunk
+
+
+_function: Callable[..., object]
+
+
+def _serve(function: Callable[..., object]) -> None:
+    """A worker leaves signals to its parent, which has work to save, and ends when the parent does."""
+    global _function
+    _function = function
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _call(item: object) -> Any:
+    return _function(item)

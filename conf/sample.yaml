@@ -1,0 +1,16 @@
+# Draw pictures with a trained model.
+#
+#   python sample.py run=runs/faces prompt="blue hair, red eyes" seeds=0-15 out=samples/
+
+defaults:
+  - _self_
+  - sampling
+  - quiet
+
+run: null         # a run's folder, or an exported model.safetensors
+checkpoint: null  # a snapshot of the run: best, or its kimg; by default the latest
+prompt: ""        # tags, parted by commas; `anigen tags` lists them
+seeds: 0-15       # one picture each, such as 7 or 0-15,42
+out: null         # by default a new folder under samples/
+overwrite: false  # allow replacing pictures that were made with other settings
+device: auto      # or cpu, cuda, cuda:1, mps

@@ -1,0 +1,20 @@
+"""`python -m data_prep pack`: ready pictures to a dataset."""
+
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from anigen.data.packing import Packing, pack
+from anigen.settings import UserPath
+
+
+class Pack(Packing):
+    source: UserPath
+    out: UserPath
+    overwrite: bool
+    workers: NonNegativeInt | None
+
+
+def main(values: dict[str, Any]) -> None:
+    settings = Pack.parse(values)
+    pack(settings.source, settings.out, settings, settings.overwrite, settings.workers)
