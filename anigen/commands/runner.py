@@ -54,7 +54,7 @@ def run(module: str, arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if {"-h", "--help"} & set(arguments):
         return print(_help(name, arguments))
-    _set_up_process()
+    set_up_process()
     typed = sys.argv
 
     @hydra.main(str(CONF), name, version_base="1.3")
@@ -156,7 +156,7 @@ class _Console(logging.Handler):
         )
 
 
-def _set_up_process() -> None:
+def set_up_process() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # lets errors through, to be reported here
     os.environ["ANIGEN_SWEEPS"] = str(cache_folder("sweeps"))  # for the notes that Hydra keeps under -m
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))  # the default is temporary

@@ -1,37 +1,32 @@
 """The settings of a diffusion model, and their defaults. conf/model/diffusion.yaml describes each one."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from anigen.settings import Probability, Settings
-from anigen.training.settings import Size
+from anigen.training.settings import Recipe, Size
 
 Width = Annotated[int, Field(ge=8, le=4096, multiple_of=8)]
-Depth = Annotated[int, Field(ge=0, le=16)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 # A model that starts from another's weights must share these.
-ARCHITECTURE = ("patch", "widths", "layers", "attention", "heads", "conditioning", "prediction")
+ARCHITECTURE = ("patch", "widths", "layers", "attention", "conditioning", "prediction", "shift")
 
 
 class Config(Settings):
     patch: int = Field(ge=1, le=16)
     widths: list[Width] = Field(min_length=1, max_length=8)
-    layers: Annotated[Depth, Field(ge=1)]
-    attention: list[Depth]
-    heads: PositiveInt
+    layers: int = Field(ge=1, le=16)
+    attention: list[bool]
     conditioning: Literal["embedding", "cross_attention"]
     max_tags: NonNegativeInt
 
     prediction: Literal["v", "epsilon"]
     shift: float = Field(ge=-10, le=10)
+    focus: tuple[float, PositiveFloat]
     stratified: bool
-    spread: float = 1.0
-    mid: bool = True
-    block: str = 'attn'
-    wsig: float = 0
 
     dropout: Beta
     mirror: bool
@@ -50,27 +45,39 @@ class Config(Settings):
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
         if len(self.attention) != len(self.widths):
-            raise ValueError(f"attention={self.attention} needs one number for each of widths={self.widths}")
-        if any(width % self.heads for width in self.widths):
-            raise ValueError(f"heads={self.heads} must divide each of widths={self.widths}")
+            raise ValueError(f"attention={self.attention} needs one entry for each of widths={self.widths}")
         return self
 
 
-def defaults(size: Size, resolution: tuple[int, int], pictures: int) -> dict[str, Any]:
+# Widths, finest first, the last serving any further levels; residual blocks a level; levels with attention; batch.
+_SIZES: dict[Size, tuple[tuple[int, ...], int, int, int]] = {
+    "tiny": ((32, 64, 96), 1, 1, 32),
+    "small": ((64, 128, 192), 2, 2, 64),
+    "base": ((128, 256, 256), 2, 2, 64),
+}
+_EPOCHS, _MOST_KIMG = 250, {"tiny": 500, "small": 10_000, "base": 50_000}
+
+
+def defaults(size: Size, resolution: tuple[int, int], pictures: int) -> Recipe:
+    """The recipe for a dataset of that many pictures. docs/figures.md has the measurements behind it."""
+    widths, layers, attending, batch = _SIZES[size]
     side = math.sqrt(resolution[0] * resolution[1])
-    widths = {"tiny": [32, 64, 96], "small": [64, 128, 192], "base": [128, 256, 256]}[size]
-    return {
-        "patch": 2,
-        "widths": widths,
-        "layers": 1 if size == "tiny" else 2,
-        "attention": [0, 0, 1],
-        "heads": 4,
+    patch = 2 if side <= 160 else 4  # larger patches show at low resolutions
+    levels = max(3, round(math.log2(side / patch / 8)) + 1)  # down to about 8 cells a side
+    # The fewer the pictures, the sooner a model memorises them. A tiny one has little room to.
+    few = pictures < (2000 if size == "tiny" else 50_000)
+    model = {
+        "patch": patch,
+        "widths": [widths[min(level, len(widths) - 1)] for level in range(levels)],
+        "layers": layers,
+        "attention": [level >= levels - attending for level in range(levels)],
         "conditioning": "embedding",
         "prediction": "v",
-        "shift": round(2 * math.log(64 / side), 2),
-        "dropout": 0,
-        "augment": 0,
-        "lr": 2e-3,
-        "decay_steps": 0,
-        "weight_decay": 0,
+        "shift": round(2 * math.log(64 / max(64, side)), 2),
+        "dropout": 0.1 if few else 0,
+        "augment": round(min(0.6, math.sqrt(450 / pictures)), 2) if few else 0,
+        "lr": 3e-3 if size == "tiny" else 2e-3,
     }
+    # Fewer pictures a step as they grow keeps every default within 8 GB.
+    batch = min(batch, max(16, 2 ** round(math.log2(64 * (32 * patch / side) ** 2))))
+    return Recipe(model, batch, kimg=min(max(pictures, 400) * _EPOCHS / 1000, _MOST_KIMG[size]))

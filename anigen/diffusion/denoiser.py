@@ -1,5 +1,6 @@
 """The network: diffusers' UNet on patches of pixels, and the MLP that turns tags into its condition."""
 
+import itertools
 import math
 from typing import Any
 
@@ -11,8 +12,8 @@ from torch import Tensor, nn
 from anigen.diffusion import augment
 from anigen.diffusion.config import Config
 
-_TOKENS, _TOKEN_WIDTH = 4, 256
-_BRANCH_ENDS = ("conv2", "proj_out", "to_out.0", "conv_out")
+_TOKENS, _TOKEN_WIDTH, _HEADS = 4, 256, 8  # of cross-attention
+_BRANCH_ENDS = ("conv2", "to_out.0", "conv_out")
 
 
 class Conditioner(nn.Module):
@@ -35,6 +36,10 @@ class Denoiser(nn.Module):
         self.multiple = config.patch * 2 ** (len(config.widths) - 1)
         self.cross_attention = config.conditioning == "cross_attention"
         self.unet = UNet2DConditionModel(**_unet_arguments(config))
+        # At the finest level dropout would cost the most, and memorising happens at the coarse ones.
+        for block in (self.unet.down_blocks[0], self.unet.up_blocks[-1]):
+            for resnet in block.resnets:
+                resnet.dropout.p = 0
         if self.cross_attention:  # as published, unless there are labels to take or no tags
             labels = augment.LABELS if config.mirror or config.augment or not tags else 0
             self.conditioner = Conditioner(tags, labels, 512, _TOKENS * _TOKEN_WIDTH)
@@ -43,11 +48,8 @@ class Denoiser(nn.Module):
             self.conditioner = Conditioner(tags, augment.LABELS, width, width)
             # Few tags are on at once, so their columns are embeddings, not terms of a large sum.
             nn.init.normal_(self.conditioner.net[0].weight, std=0.5)
-            for layer in list(self.unet.modules()):
-                if hasattr(layer, "attn2"):
-                    layer.attn2 = layer.norm2 = None
             for name, layer in self.unet.named_modules():
-                if name.endswith(_BRANCH_ENDS) and "attn1" not in name:  # each block starts as the identity
+                if name.endswith(_BRANCH_ENDS):  # each block starts as the identity
                     nn.init.zeros_(layer.weight)
                     nn.init.zeros_(layer.bias)
 
@@ -72,7 +74,9 @@ class Denoiser(nn.Module):
 
 def _unet_arguments(config: Config) -> dict[str, Any]:
     cross = config.conditioning == "cross_attention"
-    kinds = [("CrossAttn" if cross or config.block != "attn" else "Attn") if depth else "" for depth in config.attention]
+    kinds = [("CrossAttn" if cross else "Attn") if attends else "" for attends in config.attention]
+    # A group of one or two channels would normalise away most of the embedding that is added to it.
+    groups = max(g for g in (2, 4, 8, 16, 32) if math.gcd(*config.widths) % g == 0 and 3 * g <= min(config.widths))
     arguments = {
         "in_channels": 3 * config.patch**2,
         "out_channels": 3 * config.patch**2,
@@ -80,19 +84,14 @@ def _unet_arguments(config: Config) -> dict[str, Any]:
         "layers_per_block": config.layers,
         "down_block_types": [f"{kind}DownBlock2D" for kind in kinds],
         "up_block_types": [f"{kind}UpBlock2D" for kind in reversed(kinds)],
-        "transformer_layers_per_block": [max(1, depth) for depth in config.attention],
-        "attention_head_dim": config.heads,  # despite its name, the number of heads
-        "norm_num_groups": math.gcd(32, *config.widths),
+        "norm_num_groups": groups,
         "dropout": config.dropout,
-        "cross_attention_dim": _TOKEN_WIDTH,
     }
-    if cross:
-        return arguments
+    if cross:  # these blocks read `attention_head_dim` as the number of heads
+        return arguments | {"cross_attention_dim": _TOKEN_WIDTH, "attention_head_dim": _HEADS}
     return arguments | {
+        "attention_head_dim": math.gcd(64, *itertools.compress(config.widths, config.attention)),
+        "mid_block_type": "UNetMidBlock2D",
         "class_embed_type": "identity",
-        "norm_num_groups": math.gcd(32, *(width // 4 for width in config.widths)),
         "resnet_time_scale_shift": "scale_shift",
-        "use_linear_projection": True,
-        **({"attention_head_dim": [w // config.heads for w in config.widths], "mid_block_type": "UNetMidBlock2D"} if config.block == "attn" else {}),
-        **({} if config.mid else {"mid_block_type": None}),
     }

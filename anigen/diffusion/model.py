@@ -18,7 +18,8 @@ from anigen.training.model import Model, to_uint8
 from anigen.workers import chunks
 
 _BULK_PIXELS = {"cpu": 2**15, "cuda": 2**19, "mps": 2**17}  # in one batch, when `batch` is None
-_EPSILON_NOISIEST = 12.8  # σ/α; beyond it, dividing by α magnifies an ε-model's errors into noise
+# The λ at which sampling starts. Below the second, dividing by α turns an ε-model's errors into noise.
+_LOWEST, _EPSILON_LOWEST = -12, -5.1
 
 
 class DiffusionModel(Model):
@@ -31,7 +32,7 @@ class DiffusionModel(Model):
         super().__init__(config, resolution, vocabulary)
         self.settings = Config.parse(config, "model.")
         self.denoiser = Denoiser(self.settings, len(vocabulary))
-        self.log_snr = schedule.log_snr(self.settings.shift, self.settings.spread)
+        self.log_snr = schedule.log_snr(self.settings.shift)
 
     def adopt(self, other: Model) -> None:
         """New tags start without effect."""
@@ -87,9 +88,8 @@ class DiffusionModel(Model):
         guided = settings.guidance != 1 and not torch.equal(*conditions.chunk(2))
         conditions = conditions.to(self.device)
 
-        scale = max(1, math.exp(-self.settings.shift / 2))
-        noisiest = _EPSILON_NOISIEST if self.settings.prediction == "epsilon" else settings.smax * scale
-        levels = sampling.choose_levels(self.log_snr, settings.steps, noisiest, settings.smin, settings.rho)
+        lowest = _EPSILON_LOWEST if self.settings.prediction == "epsilon" else _LOWEST
+        levels = schedule.sampling_levels(settings.steps, int((self.log_snr >= lowest).sum()) - 1)
         log_snr = self.log_snr[levels]
         alphas, sigmas = schedule.alpha_sigma(log_snr)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -15,9 +16,9 @@ from anigen.errors import UserError
 from anigen.training.ema import Ema, power_decay
 from anigen.training.fast_step import Batch, Form, Phase
 from anigen.training.model import Model, to_float
-from anigen.training.module import Recipe, TrainingModule
+from anigen.training.module import TrainingModule
 from anigen.training.optimizers import Muon, adamw
-from anigen.training.settings import Size, Training
+from anigen.training.settings import Recipe, Size, Training
 
 
 class DiffusionModule(TrainingModule):
@@ -38,15 +39,15 @@ class DiffusionModule(TrainingModule):
     @classmethod
     def recipe(cls, asked: Mapping[str, Any], size: Size, dataset: Dataset, init: Model | None) -> Recipe:
         given = {name: value for name, value in asked.items() if value is not None}
-        chosen = config.defaults(size, dataset.resolution, len(dataset))
+        recipe = config.defaults(size, dataset.resolution, len(dataset))
         if init:
             inherited = {name: init.config[name] for name in config.ARCHITECTURE}
             if conflicts := [name for name in inherited if given.get(name, inherited[name]) != inherited[name]]:
                 name = conflicts[0]
                 raise UserError(f"model.{name}={given[name]} does not fit init=, which has {inherited[name]}.")
-            chosen |= inherited
-        settings = config.Config.parse(chosen | given, "model.")
-        return Recipe(settings.model_dump(mode="json"), 32 if size == "tiny" else 128, 1000)
+            given |= inherited
+        settings = config.Config.parse(recipe.model | given, "model.")
+        return replace(recipe, model=settings.model_dump(mode="json"))
 
     @property
     def sampled(self) -> Model:
@@ -81,7 +82,7 @@ class DiffusionModule(TrainingModule):
         share = torch.where(thinned < settings.thin_prompt, share, 1) * (dropped >= settings.drop_prompt)
         width, height = self.model.resolution
         return {
-            "level": (place * schedule.LEVELS).long().clamp(max=schedule.LEVELS - 1),
+            "level": schedule.training_levels(place, *settings.focus),
             "noise": torch.randn(count, 3, height, width, device=device),
             "kept": torch.rand(count, len(self.model.vocabulary), device=device) < share[:, None],
             "labels": augment.draw_labels(count, settings.mirror, settings.augment, device),

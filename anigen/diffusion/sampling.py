@@ -1,6 +1,5 @@
 """From noise to a picture: guidance, and diffusers' solvers."""
 
-import math
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
@@ -29,35 +28,12 @@ class Sampling(Settings):
     guidance: NonNegativeFloat = 3.0
     interval: tuple[NonNegativeFloat, NonNegativeFloat] = (0.3, 1000)
     batch: PositiveInt | None = 4
-    smin: float = 0.03
-    smax: float = 80
-    rho: float = 7
 
     @model_validator(mode="after")
     def _check_interval(self) -> Self:
         if self.interval[0] >= self.interval[1]:
             raise ValueError(f"interval={list(self.interval)} must rise, such as [0.3,5]")
         return self
-
-
-def choose_levels(log_snr: Tensor, steps: int, noisiest: float, cleanest: float, rho: float) -> list[int]:
-    """Distinct levels, falling, spaced as in Karras et al. 2022 between two values of σ/α."""
-    if rho > 0:
-        ratios = torch.linspace(noisiest ** (1 / rho), cleanest ** (1 / rho), steps, dtype=torch.float64) ** rho
-    else:
-        ratios = (
-            torch.linspace(
-                math.atan(noisiest) ** (-1 / rho),
-                math.atan(cleanest) ** (-1 / rho),
-                steps,
-                dtype=torch.float64,
-            )
-            ** -rho
-        ).tan()
-    levels = (log_snr + 2 * ratios.log()[:, None]).abs().argmin(1).tolist()
-    for i in range(steps):  # where the table is too coarse for that, take its next level
-        levels[i] = max(steps - 1 - i, min(levels[i], levels[i - 1] - 1 if i else levels[i]))
-    return list(levels)
 
 
 def guide(conditional: Tensor, negative: Tensor, guidance: float) -> Tensor:

@@ -1,5 +1,7 @@
 """Noise levels. A noisy picture is z = αx + σε, with α² + σ² = 1 and λ = ln(α²/σ²)."""
 
+import math
+
 import torch
 from diffusers import DDPMScheduler
 from torch import Tensor
@@ -7,12 +9,27 @@ from torch import Tensor
 LEVELS = 1000
 
 
-def log_snr(shift: float, spread: float = 1) -> Tensor:
+def log_snr(shift: float) -> Tensor:
     """λ at each level, (LEVELS,), falling: the cosine schedule, shifted as in Hoogeboom et al. 2023."""
     with torch.device("cpu"):
         cosine = DDPMScheduler(LEVELS, beta_schedule="squaredcos_cap_v2")
-    table: Tensor = cosine.alphas_cumprod.double().logit() * spread + shift
+    table: Tensor = cosine.alphas_cumprod.double().logit() + shift
     return table
+
+
+def training_levels(place: Tensor, centre: float, spread: float) -> Tensor:
+    """Uniform numbers in [0, 1) to levels, with the schedule's λ scaled by `spread` and moved up by `centre`.
+
+    (0, 1) is uniform. Most of what makes a picture look right is learned at middling to low noise.
+    """
+    ratio = (place * math.pi / 2).tan().abs() ** spread * math.exp(-centre / 2)
+    return (ratio.atan() * (2 * LEVELS / math.pi)).long().clamp(max=LEVELS - 1)
+
+
+def sampling_levels(steps: int, noisiest: int = LEVELS - 1) -> list[int]:
+    """Evenly spaced and falling. The last step goes from one spacing above zero to the clean picture."""
+    count = max(noisiest + 1, steps)
+    return [count * step // steps - 1 for step in range(steps, 0, -1)]
 
 
 def alpha_sigma(log_snr: Tensor) -> tuple[Tensor, Tensor]:

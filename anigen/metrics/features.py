@@ -32,7 +32,7 @@ class Extractor:
             raise UserError(f"The extractor {name} is not a DINOv2 model. Use one such as facebook/dinov2-small.")
         self.name, self.device = name, device
         self._dtype = torch.float16 if device.type == "cuda" else torch.float32
-        self._network = network.to(device, self._dtype).eval()
+        self._network = network.to(device, self._dtype).eval().requires_grad_(False)
         self.checksum = float(network.embeddings.cls_token.float().sum() + network.layernorm.weight.float().sum())
 
     @torch.no_grad()

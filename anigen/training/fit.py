@@ -75,7 +75,7 @@ def fit(
     finally:
         keeper.release_signals()
         module.close()
-        if logger and logger._experiment:
+        if logger:
             logger.experiment.finish()
     if keeper.signal:
         log.info(f"Stopped and saved at {clock.kimg:g} kimg. Repeat the command to continue.")

@@ -3,7 +3,7 @@
 import collections
 import logging
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,21 +17,12 @@ from anigen.training.batches import batches
 from anigen.training.clock import Clock
 from anigen.training.fast_step import Batch, FastStep, Form, Phase
 from anigen.training.model import Model
-from anigen.training.settings import Size, Training
+from anigen.training.settings import Recipe, Size, Training
 from anigen.workers import core_count
 
 log = logging.getLogger(__name__)
 
 _STEPS_AHEAD = 2  # of the card: enough to keep it busy, and few enough for the clock to be true
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What a family recommends, for the settings that the user leaves open."""
-
-    model: dict[str, Any]
-    batch: int
-    kimg: float
 
 
 class TrainingModule(pl.LightningModule):

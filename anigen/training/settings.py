@@ -1,6 +1,7 @@
 """The settings of a training run. conf/train.yaml and its groups describe each one."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
@@ -9,6 +10,15 @@ from anigen.errors import UserError
 from anigen.settings import Resolution, Settings, UserPath, flatten
 
 Size = Literal["tiny", "small", "base"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a family recommends, for the settings that the user leaves open."""
+
+    model: dict[str, Any]
+    batch: int
+    kimg: float
 
 
 class Data(Settings):

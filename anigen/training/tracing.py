@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
+from anigen.training import layout
+
 Result = TypeVar("Result")
 
 
@@ -32,21 +34,23 @@ def compile_with_gradients(
     """`function` may read its arguments, containers of tensors shaped like `example`, and the network's tensors."""
     bound = _Bound(network, function)
     state: dict[str, Tensor] = {**dict(bound.named_parameters()), **dict(bound.named_buffers())}
-    examples, in_layout = pytree.tree_flatten(example)
-    out_layouts = []
+    examples, in_structure = pytree.tree_flatten(example)
+    out_structures = []
 
     def flat(*tensors: Tensor) -> list[Tensor]:
         swapped = {
             name: tensor.detach().requires_grad_(original.requires_grad)
             for (name, original), tensor in zip(state.items(), tensors, strict=False)
         }
-        arguments = pytree.tree_unflatten(tensors[len(state) :], in_layout)
-        outputs, layout = pytree.tree_flatten(torch.func.functional_call(bound, swapped, arguments))
-        out_layouts.append(layout)
+        arguments = pytree.tree_unflatten(tensors[len(state) :], in_structure)
+        with layout.AnyLayoutNorms():
+            outputs, structure = pytree.tree_flatten(torch.func.functional_call(bound, swapped, arguments))
+        out_structures.append(structure)
         return outputs
 
     weights = [tensor.detach() for tensor in state.values()]
     graph = make_fx(flat, tracing_mode="fake")(*weights, *examples)
+    layout.feed_convolutions_channels_last(graph.graph)
     graph.graph.eliminate_dead_code()
     graph.recompile()
     compiled = torch.compile(graph, backend=backend, fullgraph=True, dynamic=False)
@@ -54,7 +58,7 @@ def compile_with_gradients(
     def call(*arguments: Any) -> Result:
         with torch.no_grad():
             outputs = compiled(*weights, *pytree.tree_leaves(arguments))
-        result: Result = pytree.tree_unflatten(outputs, out_layouts[0])
+        result: Result = pytree.tree_unflatten(outputs, out_structures[0])
         return result
 
     return call

@@ -12,12 +12,12 @@ model:
   patch: 1
   widths: [96, 192, 320, 384]
   layers: 2
-  attention: [0, 1, 1, 0]
-  heads: 8
+  attention: [false, true, true, false]
   conditioning: cross_attention
   max_tags: 512
   prediction: epsilon
   shift: 0
+  focus: [0, 1]
   stratified: false
   dropout: 0
   mirror: false

@@ -4,14 +4,14 @@ family: diffusion
 patch: null         # the UNet works on patches of this many pixels a side
 widths: null        # channels at each level, finest first
 layers: null        # residual blocks at each level
-attention: null     # transformer layers after each block, at each level
-heads: null
+attention: null     # whether each level has it
 conditioning: null  # tags join the time `embedding` (the default), or enter by `cross_attention`
 max_tags: 4096      # the commonest tags form the vocabulary; 0 trains without tags
 
 # The noise.
 prediction: null    # v (the default) or epsilon
 shift: null         # added to the cosine schedule's log signal-to-noise ratio; lower at higher resolutions
+focus: [1.0, 0.8]   # training favours levels this much cleaner, and this spread out; [0, 1] is uniform
 stratified: true    # spread each batch evenly over the noise levels
 
 # Regularisation. The dataset's size chooses dropout and augment.
@@ -25,7 +25,7 @@ thin_prompt: 0.2    # share of pictures that train on only some of their tags
 optimizer: muon     # with AdamW for what is not a hidden matrix; or adamw for everything
 lr: null
 betas: [0.9, 0.99]  # AdamW's
-weight_decay: null
+weight_decay: 0.01
 warmup_steps: 100
-decay_steps: null   # from here the rate falls as the inverse square root of the step; 0 keeps it constant
+decay_steps: 5000   # from here the rate falls as the inverse square root of the step; 0 keeps it constant
 ema_gamma: 6.94     # the average spans about a tenth of the run; 16.97 a twentieth; 0 samples the raw weights

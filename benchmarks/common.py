@@ -1,0 +1,74 @@
+"""What the benchmarks share: their folder, the real faces, running commands and reporting figures."""
+
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+WORK = Path(os.environ.get("ANIGEN_BENCHMARKS", "runs/benchmarks")).resolve()
+EXTRACTOR = os.environ.get("ANIGEN_EXTRACTOR", "facebook/dinov2-small")
+# Benchmarks may run side by side, so that they compile at once. Whatever is timed holds this.
+TIMING = filelock.FileLock(Path(tempfile.gettempdir(), "anigen-benchmarks.lock"))
+
+
+def run(module: str, *arguments: object) -> float:
+    """`python -m module arguments`; returns its seconds, start-up included."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", module, *map(str, arguments)], check=True)
+    return time.perf_counter() - start
+
+
+def faces_archive() -> Path:
+    if "ANIGEN_DATA" not in os.environ:
+        sys.exit("Set ANIGEN_DATA to a folder that holds faces/anime_faces_64.tar: pictures and their tags.csv.")
+    return Path(os.environ["ANIGEN_DATA"], "faces", "anime_faces_64.tar")
+
+
+def faces() -> Path:
+    """The real faces as a dataset."""
+    with filelock.FileLock(WORK / "faces.lock"):
+        if not (WORK / "faces" / "manifest.json").exists():
+            run("data_prep", "pack", f"source={faces_archive()}", f"out={WORK / 'faces'}", "resolution=64")
+    return WORK / "faces"
+
+
+def train(name: str, *settings: object) -> Path:
+    """Train on the faces, unless `settings` name other data. A finished run is not trained again."""
+    run("benchmarks.timed_training", f"data.path={faces()}", f"run={WORK / name}", "logger=none", *settings)
+    return WORK / name
+
+
+def rows(folder: Path, column: str) -> list[dict[str, float]]:
+    """The rows of a run's metrics.csv that have this column."""
+    with (folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
+        return [
+            {name: float(cell) for name, cell in row.items() if cell} for row in csv.DictReader(file) if row[column]
+        ]
+
+
+def images_per_second(folder: Path) -> float:
+    return statistics.median(row["images_per_second"] for row in rows(folder, "images_per_second"))
+
+
+def evaluate(folder: Path, *settings: object) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as out:
+        run("anigen", "evaluate", f"run={folder}", f"extractor={EXTRACTOR}", f"out={out}", *settings)
+        (file,) = Path(out).glob("*.json")
+        return dict(json.loads(file.read_bytes()))
+
+
+def report(name: str, value: float, at_most: float | None = None, at_least: float | None = None) -> None:
+    verdict = ""
+    if at_most is not None:
+        verdict = f"{'met' if value <= at_most else 'MISSED'}: at most {at_most:.4g}"
+    if at_least is not None:
+        verdict = f"{'met' if value >= at_least else 'MISSED'}: at least {at_least:.4g}"
+    print(f"* {name:66}{value:10.4g}  {verdict}", flush=True)

@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import command, train, write_drawings
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANIGEN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("ANIGEN_DATA", "absent"))
+    if not folder.is_dir():
+        pytest.skip("ANIGEN_DATA names no folder of real files")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    """40 tagged drawings, packed at 16 px."""
+    folder = tmp_path_factory.mktemp("dataset")
+    write_drawings(folder / "pictures", 40)
+    command("pack", source=folder / "pictures", out=folder / "faces", resolution=16)
+    return folder / "faces"
+
+
+@pytest.fixture(scope="session")
+def trained(dataset, tmp_path_factory):
+    """A run of twelve steps, with a snapshot after six."""
+    return train(dataset, tmp_path_factory.mktemp("trained") / "run", kimg=0.096, snapshot_kimg=0.048)
+
+
+@pytest.fixture(scope="session")
+def extractor(tmp_path_factory):
+    """A small DINOv2 with random weights, which loads as the real one does."""
+    import torch
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=56, image_size=224)
+    folder = tmp_path_factory.mktemp("extractor") / "small-dino"
+    Dinov2Model(config).save_pretrained(folder)
+    return folder

@@ -1,0 +1,127 @@
+import csv
+import io
+import json
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from anigen.commands import runner
+from anigen.data.drawings import draw_portrait
+
+ROOT = Path(__file__).parent.parent
+# Nested settings are written with two underscores. Dropout and warping are on, as for any small dataset.
+SMALL = {
+    "model__widths": "[16,32]",
+    "model__attention": "[false,true]",
+    "model__warmup_steps": 2,
+    "size": "tiny",
+    "batch": 8,
+    "log_steps": 4,
+    "logger": "none",
+    "trainer__accelerator": "cpu",
+}
+
+
+def arguments(**settings):
+    return [f"{name.replace('__', '.')}={value}" for name, value in settings.items() if value is not None]
+
+
+def command(name, /, *flags, **settings):
+    """Run a command in this process."""
+    package = "data_prep" if name == "pack" else "anigen.commands"
+    runner.run(f"{package}.{name}", [*flags, *arguments(**settings)])
+
+
+def train(data, run, *flags, **settings):
+    command("train", *flags, **{**SMALL, "data__path": data, "run": run, "kimg": 0.016, **settings})
+    return Path(run)
+
+
+def start_training(data, run, **settings):
+    """train.py as a process of its own."""
+    given = arguments(**{**SMALL, "data__path": data, "run": run, **settings})
+    line = [sys.executable, ROOT / "train.py", *given]
+    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def refused(message):
+    """A user's mistake: a non-zero exit with a message, and so no traceback."""
+    return pytest.raises(SystemExit, match=rf"(?s)^Error: .*{message}")
+
+
+def write_drawings(folder, count, first=0, tags=True, resolution=32):
+    folder.mkdir(parents=True, exist_ok=True)
+    for seed in range(first, first + count):
+        drawing = draw_portrait(seed, resolution)
+        drawing.image.save(folder / f"{seed:03d}.png")
+        if tags:
+            (folder / f"{seed:03d}.txt").write_text(", ".join(drawing.tags))
+    return folder
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def flat(colour, size=(16, 16), kind="PNG"):
+    return encoded(Image.new("RGB", size, colour), kind)
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return Path(folder)
+
+
+def write_tar(path, files, mode="w"):
+    Path(path).parent.mkdir(exist_ok=True)
+    with tarfile.open(path, mode) as tar:
+        for name, content in files.items():
+            data = content.encode() if isinstance(content, str) else content
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return Path(path)
+
+
+def packed(folder):
+    """A dataset as the stock library reads it: each source's JSON, with its pixels."""
+    import webdataset
+
+    found = {}
+    for sample in webdataset.WebDataset(sorted(map(str, Path(folder).glob("*.tar"))), shardshuffle=False):
+        record = json.loads(sample["json"])
+        pixels = np.asarray(Image.open(io.BytesIO(sample.get("png") or sample["jpg"])))
+        found[record["source"]] = record | {"pixels": pixels}
+    return found
+
+
+def table(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def progress(run):
+    from anigen.training import checkpoint
+
+    return checkpoint.load(Path(run, "checkpoints", "last.ckpt"))["progress"]
+
+
+def assert_same_training(a, b, tolerance=0):
+    """Weights, averages and optimiser state."""
+    import torch
+
+    a, b = progress(a), progress(b)
+    assert a["images"] == b["images"]
+    torch.testing.assert_close(a["weights"], b["weights"], rtol=0, atol=tolerance)
+    for ours, theirs in zip(a["steps"], b["steps"], strict=True):
+        torch.testing.assert_close(ours["optimizers"], theirs["optimizers"], rtol=0, atol=tolerance)
