@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,13 +52,18 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
 @contextmanager
 def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """Be the folder's only writer. The system releases the lock of a killed process."""
+    new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / LOCK).acquire(blocking=wait)
     except filelock.Timeout:
         raise UserError(f"Another command is writing to {folder}. Wait for it, or stop it.") from None
-    with lock:
-        yield
+    try:
+        with lock:
+            yield
+    finally:
+        if new and not wait and all(path.name == LOCK for path in folder.iterdir()):
+            shutil.rmtree(folder, ignore_errors=True)  # a refused command leaves nothing behind
 
 
 def digest(value: object) -> str:

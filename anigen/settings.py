@@ -1,6 +1,6 @@
 """Validated settings. They come from the command line or from stored files, and are trusted from neither."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -19,7 +19,7 @@ class Settings(pydantic.BaseModel):
         try:
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
-            raise UserError("\n".join(_describe(fault, prefix) for fault in error.errors())) from None
+            raise UserError("\n".join(dict.fromkeys(_describe(fault, prefix) for fault in error.errors()))) from None
 
 
 def _describe(fault: Mapping[str, Any], prefix: str) -> str:
@@ -41,11 +41,15 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _sides(value: object) -> object:
-    sides = value.lower().split("x") if isinstance(value, str) else [value]
-    if isinstance(value, int | str):
-        return sides * 2 if len(sides) == 1 else sides
-    return value
+def sides(resolution: Sequence[int]) -> str:
+    return "x".join(map(str, resolution))
+
+
+def _parse_sides(value: object) -> object:
+    if not isinstance(value, int | str):
+        return value
+    parts = str(value).lower().split("x")
+    return parts * 2 if len(parts) == 1 else parts
 
 
 def _named(value: object) -> object:
@@ -55,6 +59,6 @@ def _named(value: object) -> object:
 
 
 Side = Annotated[int, Field(ge=8, le=4096)]
-Resolution = Annotated[tuple[Side, Side], BeforeValidator(_sides)]  # (width, height), typed 64 or 256x512
+Resolution = Annotated[tuple[Side, Side], BeforeValidator(_parse_sides)]  # (width, height), typed 64 or 256x512
 UserPath = Annotated[Path, BeforeValidator(_named), AfterValidator(Path.expanduser)]
 Probability = Annotated[float, Field(ge=0, le=1)]

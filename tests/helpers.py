@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -25,6 +26,13 @@ SMALL = {
     "logger": "none",
     "trainer__accelerator": "cpu",
 }
+
+
+class MakesFolder:
+    """Leaves a trace if it is ever unpickled."""
+
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
 
 
 def arguments(**settings):

@@ -16,6 +16,7 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -30,7 +31,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # installed, or a checkout
 
 # Taken as typed. Hydra's grammar would refuse or change commas, brackets, apostrophes, `null` and Japanese.
-TEXT = {"prompt", "negative", "seeds", "columns", "checkpoint", "find", "logger.project", "logger.entity"}
+TEXT = {"prompt", "negative", "seeds", "columns", "checkpoint", "find", "name", "logger.project", "logger.entity"}
 PATHS = {"source", "out", "run", "init", "tags", "data", "data.path", "extractor", "evaluate.extractor"}
 _SWEPT = {"data.path", "init", "checkpoint"}  # under -m, a comma in these parts a sweep's values
 _SWEEP_FLAGS = {"-m", "--multirun"}
@@ -64,8 +65,7 @@ def run(module: str, arguments: Sequence[str] | None = None) -> None:
             importlib.import_module(module).main(OmegaConf.to_container(config, resolve=True))
 
     with _reported(name):
-        sweep = bool(_SWEEP_FLAGS & set(arguments))
-        sys.argv = [typed[0], *sorted((_quoted(each, sweep) for each in arguments), key=_SWEEP_FLAGS.__contains__)]
+        sys.argv = [typed[0], *_for_hydra(arguments)]
         try:
             job()
         finally:
@@ -88,9 +88,7 @@ def sweep_job() -> str | None:
     """Under -m, a folder name for this job, from the values that it sweeps."""
     if not HydraConfig.initialized() or HydraConfig.get().mode != RunMode.MULTIRUN:
         return None
-    swept = {argument.partition("=")[0] for argument in sys.argv if re.search(r"=[^\[]*[,(]|\],\[", argument)}
-    values = [value for value in HydraConfig.get().overrides.task if value.partition("=")[0] in swept]
-    return re.sub(r"[^\w.+-]+", "_", "+".join(values).replace("=", "-").replace("'", "")) or "job"
+    return re.sub(r"[^\w.+-]+", "_", HydraConfig.get().job.override_dirname.replace("'", "").replace("=", "-")) or "job"
 
 
 def command_line(name: str, **settings: object) -> str:
@@ -103,6 +101,16 @@ def command_line(name: str, **settings: object) -> str:
         words[0] = "python"
     quote = (lambda text: subprocess.list2cmdline([text])) if os.name == "nt" else shlex.quote
     return " ".join([*map(quote, words), *(f"{key}={quote(str(value))}" for key, value in settings.items() if value)])
+
+
+def _for_hydra(arguments: Sequence[str]) -> list[str]:
+    sweep = bool(_SWEEP_FLAGS & set(arguments))
+    given = [_quoted(argument, sweep) for argument in arguments if argument not in _SWEEP_FLAGS]
+    if not sweep:
+        return given
+    overrides = OverridesParser.create().parse_overrides([argument for argument in given if "=" in argument])
+    fixed = ",".join(f"'{override.key_or_group}'" for override in overrides if not override.is_sweep_override())
+    return ["--multirun", *given, f"hydra.job.config.override_dirname.exclude_keys=[{fixed}]"]
 
 
 def _quoted(argument: str, sweep: bool) -> str:

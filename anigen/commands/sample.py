@@ -48,7 +48,7 @@ def main(values: dict[str, Any]) -> None:
             for path, wanted in files.items():
                 _check_free(path, wanted)
             _check_free(sheet, parameters)  # more seeds of the same settings may redraw it
-        shown = []
+        shown: list[Image.Image] = []
         for path, picture in zip(files, tqdm(pictures, "Sampling", len(seeds), leave=False, disable=None), strict=True):
             save_png(path, picture, json.dumps(files[path], ensure_ascii=False))
             if len(shown) < _IN_GRID:

@@ -17,6 +17,7 @@ from anigen.data.opening import DRAWINGS, dataset_name, open_dataset
 from anigen.data.tags import Vocabulary
 from anigen.errors import UserError
 from anigen.files import locked
+from anigen.settings import sides
 from anigen.training import checkpoint, hardware
 from anigen.training.card import parameter_count
 from anigen.training.fit import choose_form, fit, is_first_rank
@@ -34,6 +35,8 @@ def main(values: dict[str, Any]) -> None:
     settings = Training.parse(values)
     run = Run(_folder(settings))
     settings = settings.model_copy(update={"run": run.folder})
+    if settings.data.path and run.folder.resolve().is_relative_to(Path(settings.data.path).expanduser().resolve()):
+        raise UserError(f"The run {run.folder} would lie among its own pictures. Choose a run= outside data.path.")
     first = is_first_rank(settings)
     if not first:
         logging.getLogger("anigen").setLevel(logging.ERROR)
@@ -67,7 +70,7 @@ def _train(settings: Training, run: Run, first: bool) -> None:
     module.to(memory_format=torch.channels_last)
     if saved:
         module.restore(saved.pop("progress"))
-    identity = {
+    identity: dict[str, Any] = {
         "id": saved["id"] if saved else uuid.uuid4().hex[:12],
         "settings": settings.model_dump(mode="json"),
         "vocabulary": model.vocabulary.counts,
@@ -78,7 +81,7 @@ def _train(settings: Training, run: Run, first: bool) -> None:
     budgets = [f"{value:g} {unit}" for value, unit in ((settings.kimg, "kimg"), (settings.minutes, "minutes")) if value]
     overview = (
         f"Run     {run.folder}{f', continuing from {clock.kimg:g} kimg' if saved else ''}\n"
-        f"Data    {len(dataset):,} pictures at {'{}x{}'.format(*dataset.resolution)}, {len(model.tags):,} tags\n"
+        f"Data    {len(dataset):,} pictures at {sides(dataset.resolution)}, {len(model.tags):,} tags\n"
         f"Model   {model.family}, {parameter_count(model) / 1e6:.1f}M parameters\n"
         f"Device  {f'{ranks} x ' * (ranks > 1)}{hardware.describe(device)}: {module.form}\n"
         f"Budget  {' or '.join(budgets)}, in batches of {settings.batch}"
@@ -120,7 +123,7 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
         resolution = resolution or _DEMO_RESOLUTION_ON_CPU
     dataset = open_dataset(path, resolution, module_class.largest[size])
     recipe = module_class.recipe(asked, size, dataset, init)
-    chosen = {
+    chosen: dict[str, Any] = {
         "size": size,
         "resolution": dataset.resolution,
         "batch": settings.batch or recipe.batch,

@@ -45,7 +45,7 @@ class Dataset:
 
     def picture_bytes(self, i: int) -> bytes:
         shard, size, offset, _ = self.index.rows[i].item()
-        with self.shards[shard].open("rb", buffering=0) as file:
+        with self.shards[int(shard)].open("rb", buffering=0) as file:
             file.seek(offset)
             return file.read(size)
 

@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import glob
+import re
 import tarfile
 from pathlib import Path
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 from tqdm import tqdm
 
 from anigen.data import images, index, shards, tag_files
@@ -64,7 +65,7 @@ def _foreign_shards(source: Path) -> list[Path]:
     """The shards that a folder, a tar, a glob or a brace pattern names; none if these are plain pictures."""
     if source.is_dir():
         loose = (path for path in source.rglob("*") if path.suffix.lower() in images.SUFFIXES)
-        tars = sorted(path for path in source.rglob("*.tar") if not path.name.startswith("."))
+        tars = sorted(path for path in source.rglob("*.t*") if re.fullmatch(r"[^.].*\.(tar|tar\.gz|tgz)", path.name))
         # A preview picture beside the shards, or a backup beside the pictures, does not change what a folder is.
         if not tars or sum(path.stat().st_size for path in loose) * 2 > sum(tar.stat().st_size for tar in tars):
             return []
@@ -75,7 +76,7 @@ def _foreign_shards(source: Path) -> list[Path]:
         return []
     try:
         patterns = list(braceexpand(source.as_posix()))
-    except UnbalancedBracesError:
+    except ValueError:  # unbalanced braces are part of the name
         patterns = [str(source)]
     tars = []
     for pattern in patterns:

@@ -21,7 +21,7 @@ from anigen.data.sources import file_entry, open_source
 from anigen.data.tagging import Tagging, find_tags
 from anigen.errors import UserError
 from anigen.files import LOCK, digest, locked, write_csv
-from anigen.settings import Resolution, Settings, UserPath
+from anigen.settings import Resolution, Settings, UserPath, sides
 from anigen.workers import core_count, ordered_map
 
 log = logging.getLogger(__name__)
@@ -52,15 +52,19 @@ def pack(source: Path, out: Path, packing: Packing, overwrite: bool = False, wor
         origin = digest([(entry.name, entry.size, entry.stamp) for entry in [*entries, *filter(None, [table])]])
         shards.recover(out)
         old = Manifest.read(out)
-        asked = packing.model_dump(mode="json", include=set(Packing.model_fields) - {"tags"})
+        asked = packing.model_dump(include={"fit", "format", "columns"})
         if not overwrite:
-            _check_free(out, old, asked)
-        if old and (old.origin, old.settings) == (origin, asked) and not old.faulty_shard(out):
+            _check_free(out, old, packing.resolution, asked)
+        resolution = packing.resolution or (old.resolution if old else None)
+        if (
+            old
+            and (old.origin, old.resolution, old.settings) == (origin, resolution, asked)
+            and not old.faulty_shard(out)
+        ):
             log.info("%s is up to date: %s pictures.", out, f"{old.samples:,}")
             return old
 
         tagging = find_tags(entries, table, packing.columns.split(","))
-        resolution = packing.resolution or (old.resolution if old and not overwrite else None)
         resolution = resolution or natural_resolution(len(tagging.pictures), lambda i: tagging.pictures[i].read())
         counts: Counter[str] = Counter()
         try:
@@ -83,14 +87,14 @@ def pack(source: Path, out: Path, packing: Packing, overwrite: bool = False, wor
     return manifest
 
 
-def _check_free(out: Path, old: Manifest | None, asked: dict[str, object]) -> None:
+def _check_free(out: Path, old: Manifest | None, resolution: tuple[int, int] | None, asked: dict[str, object]) -> None:
     remedy = "Choose another out=, or add overwrite=true."
     if old is None and {path.name for path in out.iterdir()} - {LOCK, shards.STAGING}:
         raise UserError(f"{out} holds files that are not a dataset. {remedy}")
+    if old and resolution and resolution != old.resolution:
+        raise UserError(f"{out} was packed with resolution={sides(old.resolution)}, not {sides(resolution)}. {remedy}")
     for name, value in asked.items():
         if old and (before := old.settings.get(name)) != value:
-            if name == "resolution" and value in (None, list(old.resolution)):
-                continue
             raise UserError(f"{out} was packed with {name}={before}, not {value}. {remedy}")
 
 
@@ -104,11 +108,11 @@ def _check_nothing_lost(out: Path, old: Manifest, new: Manifest) -> None:
 
 def natural_resolution(count: int, read: Callable[[int], bytes]) -> tuple[int, int]:
     """The largest usual resolution that leaves the median picture unenlarged, judged on a few of the files."""
-    sides = []
+    shorter = []
     for i in sorted(random.Random(0).sample(range(count), min(count, 48))):
         with contextlib.suppress(Unusable):
-            sides.append(min(images.decode(read(i), at_least=1)[1]))
-    median = statistics.median(sides or [0])
+            shorter.append(min(images.decode(read(i), at_least=1)[1]))
+    median = statistics.median(shorter or [0])
     side = max((side for side in RESOLUTIONS if side <= median), default=RESOLUTIONS[0])
     return side, side
 
@@ -122,7 +126,7 @@ def _samples(
         workers = core_count() if sum(entry.size for entry in tagging.pictures) > _WORTH_WORKERS else 0
     convert = functools.partial(_convert, resolution=resolution, fit=packing.fit, suffix=suffix)
     results = itertools.chain.from_iterable(ordered_map(convert, _jobs(tagging), workers))
-    for name, result in tqdm(results, "Packing", len(tagging.pictures), leave=False, unit=" files"):
+    for name, result in tqdm(results, "Packing", len(tagging.pictures), leave=False, unit=" files", mininterval=1):
         if isinstance(result, str):
             tagging.rejected[name] = result
             continue
@@ -163,7 +167,7 @@ def _convert(
 
 
 def _report(out: Path, manifest: Manifest, counts: Counter[str], rejected: dict[str, str]) -> None:
-    size = "{}x{}".format(*manifest.resolution)
+    size = sides(manifest.resolution)
     log.info(f"Packed {manifest.samples:,} pictures at {size} into {out}; {counts['tagged']:,} have tags.")
     if counts["enlarged"]:
         log.warning(f"{counts['enlarged']:,} pictures were smaller than {size} and were enlarged.")

@@ -31,7 +31,7 @@ def read_sidecar(name: str, data: bytes) -> list[str]:
     if name.lower().endswith(".txt"):
         return tags.split(_text(data))
     record = _record(_text(data))
-    return next((_tags(record[field]) for field in TAG_FIELDS if record.get(field)), [])
+    return next((_field_tags(record, field) for field in TAG_FIELDS if record.get(field)), [])
 
 
 def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | None:
@@ -53,7 +53,7 @@ def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | N
         if field not in FILE_FIELDS and any(_is_words(record.get(field)) for record in records)
     ]
     rows = [
-        (str(record[file_field]), [tag for field in chosen for tag in _tags(record.get(field))])
+        (str(record[file_field]), [tag for field in chosen for tag in _field_tags(record, field)])
         for record in records
         if record.get(file_field) not in (None, "")
     ]
@@ -68,6 +68,12 @@ def _text(data: bytes) -> str:
     if text is None or "\0" in text:
         raise Unusable("it is not UTF-8 text; save it as UTF-8")
     return text
+
+
+def _field_tags(record: dict[str, Any], field: str) -> list[str]:
+    value = record.get(field)
+    spaced = field.startswith("tag string") and isinstance(value, str) and "," not in value  # Danbooru's own
+    return _tags(str(value).split() if spaced else value)
 
 
 def _tags(value: object) -> list[str]:
@@ -109,7 +115,7 @@ def _csv_records(text: str) -> list[dict[str, Any]]:
     starts = [(*found, mark) for mark in ",;\t|" if (found := _find_header(lines[:_HEADER_WITHIN], mark))]
     if not starts:
         return []
-    start, header, delimiter = min(starts, key=lambda start: start[0])
+    _, start, header, delimiter = min(starts, key=lambda start: start[0])
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=delimiter != "\t")
     try:
         rows = [[cell.strip() for cell in row] for row in reader]
@@ -120,20 +126,20 @@ def _csv_records(text: str) -> list[dict[str, Any]]:
     return [dict(zip(header, [*row[:last], ",".join(filter(None, row[last:]))], strict=False)) for row in rows]
 
 
-def _find_header(lines: list[str], delimiter: str) -> tuple[int, list[str]] | None:
-    """The line on which the data starts, and the columns' names."""
+def _find_header(lines: list[str], delimiter: str) -> tuple[int, int, list[str]] | None:
+    """The line that gave it away, the line on which the data starts, and the columns' names."""
     above: list[str] = []
     for number, line in enumerate(lines):
         row = [tags.normalise(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
         if sum(map(bool, row)) < 2:
             continue
         if set(row) & set(FILE_FIELDS):
-            return number + 1, _column_names(row)
+            return number, number + 1, _column_names(row)
         for column, cell in enumerate(row):
             if cell.endswith(SUFFIXES):
                 header = _column_names(above if len(above) > column else [""] * len(row))
                 header[column] = "file"
-                return number, header
+                return number, number, header
         above = row
     return None
 

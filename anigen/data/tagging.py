@@ -25,7 +25,7 @@ class Tagging:
 def find_tags(entries: Sequence[Entry], table: Entry | None = None, columns: Sequence[str] = ()) -> Tagging:
     """Join the tags of same-name files with those of `table` or, without it, of every table in the source."""
     found = Tagging()
-    holders = []
+    holders: list[Entry] = []
     for entry in entries:
         holds_tags = entry.name.lower().endswith(tag_files.SIDECARS) or tag_files.is_table(entry.name)
         (holders if holds_tags and not entry.hidden else found.pictures).append(entry)

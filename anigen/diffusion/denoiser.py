@@ -47,7 +47,7 @@ class Denoiser(nn.Module):
             width = self.unet.time_embedding.linear_2.out_features
             self.conditioner = Conditioner(tags, augment.LABELS, width, width)
             # Few tags are on at once, so their columns are embeddings, not terms of a large sum.
-            nn.init.normal_(self.conditioner.net[0].weight, std=0.5)
+            nn.init.normal_(self.conditioner.get_parameter("net.0.weight"), std=0.5)
             for name, layer in self.unet.named_modules():
                 if name.endswith(_BRANCH_ENDS):  # each block starts as the identity
                     nn.init.zeros_(layer.weight)

@@ -65,7 +65,7 @@ class DiffusionModel(Model):
 
     def _apply(self, *arguments: Any, **options: Any) -> Any:
         vars(self).pop("_replayed", None)  # its graphs point at the weights that are about to move
-        return super()._apply(*arguments, **options)
+        return super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
 
     def _network(self, z: Tensor, level: Tensor, tags: Tensor) -> Tensor:
         with hardware.autocast(self.device, hardware.best_precision(self.device)):
@@ -105,4 +105,5 @@ class DiffusionModel(Model):
             x = schedule.denoised(self.settings.prediction, output, z, alpha, sigma)
             return sampling.guide(x[:batch], x[batch:], settings.guidance) if passes == 2 else x
 
-        return to_uint8(sampling.solve(denoise, noise, log_snr, settings.solver))[: len(wanted)]
+        with self.without_dropout():
+            return to_uint8(sampling.solve(denoise, noise, log_snr, settings.solver))[: len(wanted)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from anigen.settings import sides
 from anigen.training.model import Model
 
 _LISTED_TAGS = 40
@@ -12,7 +13,6 @@ _LISTED_TAGS = 40
 
 def model_card(model: Model, provenance: Mapping[str, Any], prompt: str) -> str:
     """Markdown with the Hub's front matter. It names no path of the machine that trained the model."""
-    width, height = model.resolution
     front = {
         "library_name": "anigen",
         "license": "unknown",
@@ -26,7 +26,7 @@ def model_card(model: Model, provenance: Mapping[str, Any], prompt: str) -> str:
 
 # {provenance["name"]}
 
-{model.summary} It has {parameter_count(model):,} parameters and draws at {width}x{height}.
+{model.summary} It has {parameter_count(model):,} parameters and draws at {sides(model.resolution)}.
 
 ![Samples from fixed seeds](grid.png)
 
@@ -54,8 +54,7 @@ Trained on the {provenance["pictures"]:,} pictures of the dataset "{provenance["
 
 ## Scores
 
-```yaml
-{yaml.safe_dump(scores, sort_keys=False)}```
+{_scores(scores)}
 
 `copies` is the share of samples that all but equal a training picture. `anigen evaluate` gives a full report.
 
@@ -69,6 +68,12 @@ can reproduce its pictures. Nothing filters what it draws.
 
 def parameter_count(model: Model) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
+
+
+def _scores(scores: Mapping[str, Any]) -> str:
+    if not scores:
+        return "The run was interrupted here, and these weights were not scored."
+    return f"```yaml\n{yaml.safe_dump(dict(scores), sort_keys=False)}```"
 
 
 def _tags(model: Model) -> str:

@@ -67,4 +67,5 @@ def load(path: Path, model_class: Callable[[str], type[Model]]) -> Model:
         fault = str(error).splitlines()[1].strip()[:200]
         raise UserError(f"The weights in {path} do not fit the model it describes: {fault}") from None
     model.provenance = description.provenance
-    return model.to(memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload,no-any-return]
+    model.to(memory_format=torch.channels_last)
+    return model.eval().requires_grad_(False)

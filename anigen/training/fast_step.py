@@ -88,10 +88,10 @@ class FastStep:
 
     def take_loss(self, reset: bool = True) -> Tensor:
         """The mean loss since the last reset."""
-        total, count = self._losses.clone()
+        mean = self._losses[0] / self._losses[1].clamp(min=1)
         if reset:
             self._losses.zero_()
-        return total / count.clamp(min=1)
+        return mean
 
     def state_dict(self) -> dict[str, Any]:
         states = [optimizer.state_dict()["state"] for optimizer in self.phase.optimizers]

@@ -8,8 +8,9 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import LightningEnvironment
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.utilities import rank_zero_only
 
 from anigen.training import hardware
 from anigen.training.fast_step import Form
@@ -50,7 +51,7 @@ def choose_form(settings: Training, device: torch.device) -> Form:
 
 def is_first_rank(settings: Training) -> bool:
     """Known from the launcher's environment, before the ranks meet."""
-    return settings.trainer.ranks == 1 or pl.utilities.rank_zero_only.rank == 0
+    return settings.trainer.ranks == 1 or bool(rank_zero_only(lambda: True)())
 
 
 def fit(

@@ -17,17 +17,16 @@ _OUTSIDE_ALLOCATOR = 256 * 2**20  # bytes left for CUDA's own libraries and kern
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    kind = next(kind for kind in present if present[kind]) if name == "auto" else name.partition(":")[0]
+    cards = [f"cuda:{i}" for i in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+    usable = [*(["cuda", *cards] if cards else []), *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
     if name != "cpu" and torch.version.cuda is None and shutil.which("nvidia-smi"):
         log.warning(
-            "This machine has an NVIDIA card, but torch was built without CUDA and cannot use it. To fix that:\n"
-            "  pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu130"
+            "This machine has an NVIDIA card, but torch was built without CUDA and cannot use it. Run "
+            "`pip uninstall torch`, then install the CUDA build: https://pytorch.org/get-started/locally/"
         )
-    if not present.get(kind):
-        usable = ", ".join(kind for kind in present if present[kind])
-        raise UserError(f"torch cannot use the device {name} here. Choose from: auto, {usable}.")
-    return torch.device(kind if name == "auto" else name)
+    if name not in ("auto", *usable):
+        raise UserError(f"torch cannot use the device {name} here. Choose from: auto, {', '.join(usable)}.")
+    return torch.device(usable[0] if name == "auto" else name)
 
 
 def describe(device: torch.device) -> str:

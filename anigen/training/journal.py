@@ -83,13 +83,13 @@ def wandb_logger(settings: Training, folder: Path, run_id: str) -> WandbLogger |
 
     if logger.mode == "online" and not wandb.login(prompt=False):
         raise UserError("logger.mode=online needs an account. Run `wandb login`, or set WANDB_API_KEY.")
-    resume = "allow" if logger.mode == "online" else None
     options: dict[str, Any] = {
         "mode": logger.mode,
+        "resume": "allow" if logger.mode == "online" else None,
         "entity": logger.entity,
         "config": settings.model_dump(mode="json"),
         "settings": wandb.Settings(console="off", disable_git=True, save_code=False),
     }
-    run = wandb.init(name=folder.name, dir=folder, id=run_id, project=logger.project, resume=resume, **options)
+    run = wandb.init(name=folder.name, dir=folder, id=run_id, project=logger.project, **options)
     run.define_metric("*", step_metric="trainer/global_step")  # which holds the images seen
     return WandbLogger(experiment=run)

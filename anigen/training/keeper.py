@@ -37,7 +37,9 @@ class Keeper(pl.Callback):
         self._handlers: dict[int, Any] = {}
         self.signal = 0  # that stopped the run
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, trainer: pl.Trainer, *_: Any) -> None:
+        if trainer.received_sigterm:  # while loading data; Lightning would exit with success
+            raise SystemExit(128 + signal.SIGTERM)
         if threading.current_thread() is threading.main_thread():
             self._handlers = {number: signal.signal(number, self._notice) for number in (signal.SIGINT, signal.SIGTERM)}
         if self._snapshots and not self._module.clock.images:
@@ -58,11 +60,10 @@ class Keeper(pl.Callback):
             due = module.all_gather(torch.tensor(due)).amax(0).tolist()  # type: ignore[union-attr]
         if not any(due):
             return
-        stopped_by, finished, snapshot_due, _ = due
-        self._save(snapshot=bool(finished or snapshot_due) and not stopped_by)
-        if stopped_by or finished:
-            self.signal = self.signal or stopped_by
-            trainer.should_stop = True
+        stopped_by, finished, snapshot_due = due[:3]
+        self.signal = self.signal or stopped_by
+        self._save(snapshot=bool(stopped_by or finished or snapshot_due))
+        trainer.should_stop = bool(stopped_by or finished)
 
     def _notice(self, number: int, _: FrameType | None) -> None:
         """Stop after this step. Before the first there is nothing to save, and a second Ctrl-C insists."""
@@ -87,7 +88,7 @@ class Keeper(pl.Callback):
         if self._snapshots:
             checkpoint.save(self._run.checkpoint, {**self._identity, "progress": module.progress()})
             if snapshot:
-                self._snapshots.take()
+                self._snapshots.take(judged=not self.signal)  # scoring can take minutes
         module.trainer.strategy.barrier()
         self._saved_at, self._snapshot_number = clock.seconds, self._snapshots_due()
         clock.resume()

@@ -23,8 +23,8 @@ def group_norm(x: Tensor, num_groups: int, weight: Tensor, bias: Tensor, eps: fl
     mean, square = (
         moment.sum(space).unflatten(1, (num_groups, -1)).sum(2, keepdim=True) / count for moment in (x, x * x)
     )
-    scale = weight.view(num_groups, -1) * ((square - mean * mean).clamp(min=0) + eps).rsqrt()
-    shift = bias.view(num_groups, -1) - mean * scale
+    scale: Tensor = weight.view(num_groups, -1) * ((square - mean * mean).clamp(min=0) + eps).rsqrt()
+    shift: Tensor = bias.view(num_groups, -1) - mean * scale
     shape = *x.shape[:2], *(1 for _ in space)
     return x * scale.reshape(shape) + shift.reshape(shape)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -55,6 +56,16 @@ class Model(nn.Module):
     ) -> Iterator[Tensor]:
         """Batches of uint8 pictures, (B, 3, H, W), each picture from its own seed and tags."""
         raise NotImplementedError
+
+    @contextmanager
+    def without_dropout(self) -> Iterator[None]:
+        """A run that keeps no average samples the very network that it is training."""
+        training = self.training
+        self.eval()
+        try:
+            yield
+        finally:
+            self.train(training)
 
     def adopt(self, other: "Model") -> None:
         """Take another model's weights, to fine-tune them. This model's vocabulary extends the other's."""

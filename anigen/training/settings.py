@@ -73,7 +73,7 @@ class Training(Settings):
     size: Size | None
     resolution: Resolution | None
     batch: PositiveInt | None
-    seed: NonNegativeInt
+    seed: int = Field(ge=0, lt=2**32)
     dry_run: bool
     log_steps: PositiveInt
     save_minutes: PositiveFloat

@@ -1,7 +1,6 @@
 """A snapshot: the sampled model's weights, its preview grid and scores, and the export that follows them."""
 
 import logging
-import random
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -37,12 +36,14 @@ class Snapshots:
 
     def example_prompt(self) -> str:
         known = self._module.model.vocabulary.ids
-        return ", ".join(max(([tag for tag in tags if tag in known][:2] for tags in self._tags()), key=len))
+        prompts = [[tag for tag in tags if tag in known][:2] for tags in self._tags()]
+        fullest: list[str] = max(prompts, key=len)
+        return ", ".join(fullest)
 
-    def take(self) -> None:
+    def take(self, judged: bool = True) -> None:
         module, run, clock = self._module, self._run, self._module.clock
         pictures = self._preview()
-        scores = dict(self._judge(module.sampled, pictures))
+        scores = dict(self._judge(module.sampled, pictures)) if judged else {}
         numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
         self._journal.record({"kimg": clock.kimg, "seconds": round(clock.seconds, 3), **numbers})
         self._journal.plot()
@@ -82,8 +83,7 @@ class Snapshots:
             count = 4 if parameter_count(module.model) > _SLOW_ON_CPU else 16
         else:
             count = 64 if max(module.model.resolution) <= 128 else 16
-        samples = random.Random(0).sample(range(len(module.dataset)), min(count, len(module.dataset)))
-        return (samples * count)[:count]
+        return (module.dataset.subset(count) * count)[:count]
 
     def _tags(self) -> list[list[str]]:
         return [self._module.dataset.index.tags(i) for i in self._samples()]

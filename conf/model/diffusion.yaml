@@ -11,7 +11,7 @@ max_tags: 4096      # the commonest tags form the vocabulary; 0 trains without t
 # The noise.
 prediction: null    # v (the default) or epsilon
 shift: null         # added to the cosine schedule's log signal-to-noise ratio; lower at higher resolutions
-focus: [1.0, 0.8]   # training favours levels this much cleaner, and this spread out; [0, 1] is uniform
+focus: [1.5, 0.75]  # training favours levels this much cleaner, and this spread out; [0, 1] is uniform
 stratified: true    # spread each batch evenly over the noise levels
 
 # Regularisation. The dataset's size chooses dropout and augment.

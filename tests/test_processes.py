@@ -1,0 +1,66 @@
+"""train.py as users run it: stopped, killed, and on several processes."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import anigen
+from tests.helpers import assert_same_training, progress, start_training, table, train
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None and time.monotonic() < deadline, process.kill() or process.stdout.read()
+        time.sleep(0.02)
+
+
+def test_after_kill_the_same_command_gives_the_uninterrupted_result(dataset):
+    settings = {"kimg": 0.8, "save_minutes": 0.003}
+    with start_training(dataset, "killed", data__cache_gb=0, data__workers=2, **settings) as process:
+        wait_for(Path("killed/checkpoints/last.ckpt").exists, process)
+        time.sleep(0.1)
+        process.kill()
+        process.communicate(timeout=60)  # returns only once the workers, which share the pipe, have ended too
+    assert 0 < progress("killed")["images"] < 800
+    resumed, whole = train(dataset, "killed", **settings), train(dataset, "whole", kimg=0.8)
+    assert_same_training(resumed, whole)
+    kimgs = [float(row["kimg"]) for row in table(resumed / "metrics.csv") if row["loss"]]
+    assert kimgs == sorted(set(kimgs))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these to one process")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_then_exits_non_zero(dataset, number):
+    metrics = Path("run/metrics.csv")
+    with start_training(dataset, "run", kimg=1000) as process:
+        wait_for(lambda: metrics.exists() and table(metrics), process)
+        process.send_signal(number)
+        output, _ = process.communicate(timeout=120)
+    assert process.returncode == 128 + number and "Traceback" not in output
+    kimg = progress("run")["images"] / 1000
+    assert f"saved at {kimg:g} kimg" in output and anigen.load("run").provenance["kimg"] == kimg
+    assert_same_training("run", train(dataset, "whole", kimg=kimg))
+
+
+def test_a_kill_between_the_last_checkpoint_and_its_export_is_mended(dataset):
+    run = train(dataset, "run")
+    files = [run / "export/model.safetensors", run / "checkpoints/000000.016.safetensors"]
+    before = anigen.load(run).provenance["hash"]
+    for file in files:
+        file.unlink()
+    assert anigen.load(train(dataset, "run")).provenance["hash"] == before
+
+
+def test_two_processes_match_one(dataset):
+    settings = {"kimg": 0.024, "model__dropout": 0}
+    with start_training(dataset, "two", trainer__devices=2, logger="wandb", **settings) as process:
+        output, _ = process.communicate(timeout=300)
+    assert process.returncode == 0 and output.count("Trained for") == 1, output
+    one = train(dataset, "one", **settings)
+    assert_same_training("two", one, tolerance=2e-3)
+    losses = [float(table(Path(run, "metrics.csv"))[0]["loss"]) for run in ("one", "two")]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
