@@ -1,4 +1,6 @@
-"""The default recipe on the real faces at 64 px, for five minutes. Each snapshot is scored."""
+"""The default recipe on the real faces at 64 px, for five minutes. Each snapshot is scored; arguments go to train.py."""
+
+import sys
 
 from anigen.metrics.neighbours import MEMORISING
 from benchmarks.common import EXTRACTOR, images_per_second, report, rows, train
@@ -7,7 +9,7 @@ TARGETS = {60: 120, 300: 50}
 
 
 def main() -> None:
-    run = train("faces-64", "minutes=5", "evaluate.count=2048", f"evaluate.extractor={EXTRACTOR}")
+    run = train("faces-64", "minutes=5", "evaluate.count=2048", f"evaluate.extractor={EXTRACTOR}", *sys.argv[1:])
     for row in rows(run, "fd"):
         seconds = round(row["seconds"])
         report(f"FD after {seconds} s, {row['kimg']:.0f} kimg", row["fd"], TARGETS.get(seconds))

@@ -3,14 +3,15 @@
 import time
 
 import anigen
-from benchmarks.common import TIMING, WORK, images_per_second, report, run, train
+from benchmarks.common import TIMING, WORK, report, run, train
 from benchmarks.published import AnimeElite, warm_seconds
 
 PROMPT = "blue hair, red eyes"
 
 
 def main() -> None:
-    folder = train("elite-graph", "experiment=anime_elite", "trainer.compile=false", "kimg=0.8", "log_steps=10")
+    eager = "trainer.compile=false", "trainer.graph=false"
+    folder = train("elite-one-step", "experiment=anime_elite", "kimg=0.016", *eager)
     model = anigen.load(folder)
     published = AnimeElite(model.device)
     with TIMING:
@@ -23,7 +24,6 @@ def main() -> None:
         first = time.perf_counter() - start
         ours = warm_seconds(lambda: model.sample(PROMPT, seeds="0-3"), model.device, repeats=5)
     settings = f"run={folder}", f"prompt={PROMPT}", "seeds=0-3", f"out={WORK / 'samples'}", "overwrite=true"
-    report("Anime-Elite through train.py, CUDA graph without compiling, ms", 16_000 / images_per_second(folder))
     report("Four pictures, published sampler, s", theirs)
     report("Four pictures, anigen, s", ours)
     report("  times as fast", theirs / ours, at_least=20)

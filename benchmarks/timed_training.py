@@ -1,7 +1,7 @@
 """train.py, under the timing lock from the end of compiling. It also times the bare step, for comparison."""
 
 import time
-from typing import Any
+from collections.abc import Callable
 from unittest import mock
 
 import torch
@@ -9,32 +9,47 @@ import torch
 from anigen.commands import runner
 from benchmarks.common import TIMING
 
+_BARE_STEPS = 30
+
 
 def main() -> None:
     runner.set_up_process()
-    from anigen.training import graphs, hardware
+    from anigen.training import graphs
+    from anigen.training.fast_step import Batch
     from anigen.training.keeper import Keeper
+    from anigen.training.module import TrainingModule
 
-    warm_up = graphs.warm_up
+    warm_up, prepare, save = graphs.warm_up, TrainingModule._prepare, Keeper._save
 
-    def locked_warm_up(function: Any) -> None:
+    def locked_warm_up(function: Callable[[], object]) -> None:
         TIMING.acquire()
         warm_up(function)
 
-    def time_bare_steps(keeper: Keeper, trainer: Any, module: Any) -> None:
-        """The run has saved, so these steps, on one batch and outside Lightning, change nothing."""
-        if module.form.graphed:
-            start = time.perf_counter()
-            for _ in range(50):
-                for step in module.steps:
-                    step(step._batch)
-            hardware.synchronize(module.device)
-            (module.settings.run / "bare_step_seconds").write_text(str((time.perf_counter() - start) / 50))
-            (module.settings.run / "peak_bytes").write_text(str(torch.cuda.max_memory_reserved()))
+    def prepare_and_time(module: TrainingModule, example: Batch) -> None:
+        prepare(module, example)
+        if module.form.graphed and module.settings.run:
+            (step,) = module.steps
+            with step.undone():  # on one batch, with no loader and outside Lightning
+                step(example)
+                torch.cuda.synchronize()
+                start = time.perf_counter()
+                for _ in range(_BARE_STEPS):
+                    step(example)
+                torch.cuda.synchronize()
+                seconds = (time.perf_counter() - start) / _BARE_STEPS
+            (module.settings.run / "bare_step_seconds").write_text(str(seconds))
+
+    def unlock_and_save(keeper: Keeper, snapshot: bool) -> None:
+        module = keeper._module
+        if module.clock.finished and not module.settings.evaluate.count:
+            TIMING.release(force=True)
+        save(keeper, snapshot)
+        (keeper._run.folder / "peak_bytes").write_text(str(torch.cuda.max_memory_reserved()))
 
     with (
         mock.patch.object(graphs, "warm_up", locked_warm_up),
-        mock.patch.object(Keeper, "on_train_end", time_bare_steps),
+        mock.patch.object(TrainingModule, "_prepare", prepare_and_time),
+        mock.patch.object(Keeper, "_save", unlock_and_save),
     ):
         runner.run("anigen.commands.train")
 

@@ -1,6 +1,7 @@
 """The fast step: one phase of training, run eagerly, compiled, or replayed as a CUDA graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,6 +87,18 @@ class FastStep:
             self._average_over_ranks()
         update()
 
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """Steps taken within leave no trace. Optimiser state that they create goes to zero, where it starts."""
+        saved = {id(tensor): tensor.detach().to("cpu", copy=True) for tensor in self._state()}
+        yield
+        with torch.no_grad():
+            for tensor in self._state():
+                if id(tensor) in saved:
+                    tensor.copy_(saved[id(tensor)])
+                else:
+                    tensor.zero_()
+
     def take_loss(self, reset: bool = True) -> Tensor:
         """The mean loss since the last reset."""
         mean = self._losses[0] / self._losses[1].clamp(min=1)
@@ -156,14 +169,10 @@ class FastStep:
             optimizer.found_inf = (~finite).float()  # type: ignore[attr-defined]
 
     def _rehearse(self) -> None:
-        """Take a step and undo it. Optimiser state that the step creates goes back to zero, where it starts."""
-        saved = {id(tensor): tensor.detach().to("cpu", copy=True) for tensor in self._state()}
-        self._backward()
-        self._update()
+        with self.undone():
+            self._backward()
+            self._update()
         self._release_gradients()
-        with torch.no_grad():
-            for tensor in self._state():
-                tensor.copy_(saved.get(id(tensor), torch.zeros(())))
 
     def _state(self) -> list[Tensor]:
         network = self.phase.network
