@@ -1,4 +1,4 @@
-"""The default recipe on the real faces at 64 px, for five minutes. Each snapshot is scored; arguments go to train.py."""
+"""The default recipe on the real faces at 64 px, for five minutes. Further arguments go to train.py."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Four pictures from Anime-Elite's network at 96 px: the default sampler against its 200 steps of DDIM."""
+"""Four pictures from Anime-Elite's network at 96 px: 20 steps against its 200 steps of DDIM."""
 
 import time
 
@@ -7,6 +7,7 @@ from benchmarks.common import TIMING, WORK, report, run, train
 from benchmarks.published import AnimeElite, warm_seconds
 
 PROMPT = "blue hair, red eyes"
+SOLVER = "dpm++"  # deterministic, like the DDIM that it is compared with
 
 
 def main() -> None:
@@ -20,9 +21,9 @@ def main() -> None:
         published.sample().cpu()
         theirs = time.perf_counter() - start
         start = time.perf_counter()
-        model.sample(PROMPT, seeds="0-3")
+        model.sample(PROMPT, seeds="0-3", solver=SOLVER)
         first = time.perf_counter() - start
-        ours = warm_seconds(lambda: model.sample(PROMPT, seeds="0-3"), model.device, repeats=5)
+        ours = warm_seconds(lambda: model.sample(PROMPT, seeds="0-3", solver=SOLVER), model.device, repeats=5)
     settings = f"run={folder}", f"prompt={PROMPT}", "seeds=0-3", f"out={WORK / 'samples'}", "overwrite=true"
     report("Four pictures, published sampler, s", theirs)
     report("Four pictures, anigen, s", ours)

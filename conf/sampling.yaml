@@ -1,6 +1,6 @@
 negative: null  # tags to steer away from
 steps: null     # 20
-solver: null    # dpm++ (the default), dpm++sde, unipc or ddim
-guidance: null  # how hard to follow the prompt; 1 is none
-interval: null  # the noise levels, as noise over signal, at which guidance acts
-batch: null     # pictures drawn at once; larger is faster, and changes a picture only by rounding
+solver: null    # dpm++sde (the default), dpm++, unipc or ddim
+guidance: null  # how hard to follow the prompt: 2.5 when sampling; 1 is none
+interval: null  # the noise levels, as noise over signal, at which guidance acts: [0.3,1000]
+batch: null     # pictures drawn at once: 4; larger is faster, and changes a picture only by rounding

@@ -23,7 +23,7 @@ def tagging(files, pictures=tuple(CLEAN), **options):
         "\ufeffblue hair\r\nred eyes\r\n",
         "blue_hair red_eyes",
         "ｂｌｕｅ　ｈａｉｒ，red eyes、",
-        "blue hair; red\xa0eyes",
+        "blue hair; red\xa0eyes\0",
     ],
 )
 def test_spellings_of_the_same_tags(text):
@@ -76,6 +76,15 @@ def test_sidecars_and_hugging_face_metadata(files):
 
 def test_danbooru_tag_strings_part_at_spaces():
     assert tagging({"a.json": '{"tag_string": "1girl solo"}'}).tags == {"a.png": ["1girl", "solo"]}
+
+
+def test_a_listed_tag_with_commas_is_several():
+    assert tagging({"a.json": '{"tags": ["blue hair, red eyes"]}'}).tags == {"a.png": CLEAN["a.png"]}
+
+
+def test_a_table_that_names_no_files_is_pointed_out(caplog):
+    assert "unused table" in tagging({"tags.csv": "file,tags\n,smile\n"}).rejected["tags.csv"]
+    assert "Took no tags" in caplog.text
 
 
 def test_columns_can_be_chosen():

@@ -165,6 +165,15 @@ def test_out_of_memory_says_what_to_lower_and_the_run_can_start_again(dataset, m
     assert progress(train(dataset, "run", batch=4))["images"] == 16
 
 
+def test_a_device_fault_says_to_repeat_the_command(dataset, monkeypatch):
+    def fault(*_):
+        raise torch.AcceleratorError("CUDA error: unspecified launch failure\nand pages more")
+
+    monkeypatch.setattr(DiffusionModule, "loss", fault)
+    with refused(r"launch failure\)\. What was saved is intact"):
+        train(dataset, "run")
+
+
 def test_checkpoints_run_no_code_and_carry_a_version(dataset, trained):
     file = shutil.copytree(trained, Path("run")) / "checkpoints" / "last.ckpt"
     whole = file.read_bytes()

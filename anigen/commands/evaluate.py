@@ -36,7 +36,7 @@ def main(values: dict[str, Any]) -> None:
     if not (data := settings.data or Run(settings.run).data_path()):
         raise UserError(f"{settings.run} does not say where its pictures are. Name them with data=.")
     dataset = open_dataset(data, model.resolution)
-    with hardware.out_of_memory("Lower batch=, or use device=cpu."):
+    with hardware.device_errors("Lower batch=, or use device=cpu."):
         evaluator = Evaluator(dataset, Extractor(settings.extractor, model.device), settings.references)
         report = score(model, evaluator, settings.count, options)
     kimg = model.provenance["kimg"]

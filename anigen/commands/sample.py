@@ -43,7 +43,7 @@ def main(values: dict[str, Any]) -> None:
     out = settings.out or _new_folder()
     files = {out / f"{seed:06d}.png": parameters | {"seed": seed} for seed in seeds}
     sheet, sheet_parameters = out / "grid.png", parameters | {"seeds": seeds[:_IN_GRID]}
-    with locked(out), hardware.out_of_memory("Lower batch=, or use device=cpu."):
+    with locked(out), hardware.device_errors("Lower batch=, or use device=cpu."):
         if not settings.overwrite:
             for path, wanted in files.items():
                 _check_free(path, wanted)

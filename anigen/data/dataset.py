@@ -2,9 +2,10 @@
 
 import functools
 import logging
+import os
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _CHUNK_PIXELS = 2**20
 _WORTH_WORKERS = 2**25  # pixels; fewer are decoded before workers would have started
 
 
-@dataclass(frozen=True)
+@dataclass
 class Dataset:
     name: str
     shards: list[Path]
@@ -31,6 +32,10 @@ class Dataset:
     contents: str  # changes when the samples do
     resolution: tuple[int, int]  # (width, height) at which pictures are read
     checked: bool  # every picture decoded when it was packed, so one that fails now means a damaged shard
+    stamps: list[int] = field(init=False)  # the index holds only for the shards as they were when it was opened
+
+    def __post_init__(self) -> None:
+        self.stamps = [shard.stat().st_mtime_ns for shard in self.shards]
 
     @functools.cached_property
     def index(self) -> Index:
@@ -46,6 +51,8 @@ class Dataset:
     def picture_bytes(self, i: int) -> bytes:
         shard, size, offset, _ = self.index.rows[i].item()
         with self.shards[int(shard)].open("rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_mtime_ns != self.stamps[shard]:
+                raise UserError(f"{file.name} was rewritten while it was being read. Repeat the command.")
             file.seek(offset)
             return file.read(size)
 

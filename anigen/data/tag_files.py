@@ -42,7 +42,8 @@ def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | N
     text = _text(data)
     records = _jsonl_records(text) if name.lower().endswith(".jsonl") else _csv_records(text)
     fields = list(dict.fromkeys(field for record in records for field in record))
-    if not (file_field := next((field for field in FILE_FIELDS if field in fields), None)):
+    naming = [field for field in FILE_FIELDS if any(record.get(field) not in (None, "") for record in records)]
+    if not naming:
         return None
     chosen = tags.unique(columns) or [field for field in TAG_FIELDS if field in fields][:1]
     if missing := [column for column in chosen if column not in fields]:
@@ -53,9 +54,9 @@ def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | N
         if field not in FILE_FIELDS and any(_is_words(record.get(field)) for record in records)
     ]
     rows = [
-        (str(record[file_field]), [tag for field in chosen for tag in _field_tags(record, field)])
+        (str(record[naming[0]]), [tag for field in chosen for tag in _field_tags(record, field)])
         for record in records
-        if record.get(file_field) not in (None, "")
+        if record.get(naming[0]) not in (None, "")
     ]
     return Table(rows, chosen)
 
@@ -80,7 +81,7 @@ def _tags(value: object) -> list[str]:
     if isinstance(value, dict):
         return _tags(value["name"] if "name" in value else list(value.values()))
     if isinstance(value, list):
-        return tags.unique(tag for item in value for tag in ([item] if isinstance(item, str) else _tags(item)))
+        return tags.unique(tag for item in value for tag in (item.split(",") if isinstance(item, str) else _tags(item)))
     text = "" if value is None else str(value)
     if re.fullmatch(r"""\[(['"].*['"])?\]""", text):  # a list, as pandas writes one into a cell
         return tags.unique(match[1] for match in re.findall(r"""(['"])(.*?)\1(?=,|\]$)""", text))

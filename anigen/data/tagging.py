@@ -104,7 +104,7 @@ class _Names:
 
     @staticmethod
     def _fold(name: str) -> str:
-        return posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/").lower())
+        return posixpath.normpath(unicodedata.normalize("NFKC", name).replace("\\", "/").lower())
 
     def at(self, path: str) -> list[str]:
         """The pictures at a path: `a` is both a.jpg and a.png. Letter case only settles ties."""

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from anigen.errors import UserError
 
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff\ud800-\udfff]")
+
 
 def normalise(tag: str) -> str:
     """`Blue_Hair` and `blue  hair` are `blue hair`. Emoticons such as `^_^` keep their underscore."""
     tag = unicodedata.normalize("NFKC", tag).lower().replace("\\(", "(").replace("\\)", ")")
-    tag = re.sub("[\ufeff\u200b]", "", tag).replace("’", "'").strip()
+    tag = _INVISIBLE.sub("", tag).replace("’", "'").strip()
     if len(tag) > 3 and any(character.isalnum() for character in tag):
         tag = tag.replace("_", " ")
     return " ".join(tag.split())

@@ -49,11 +49,12 @@ class Config(Settings):
         return self
 
 
-# Widths, finest first, the last serving any further levels; residual blocks a level; levels with attention; batch.
+# Widths, finest first, the last serving any further levels; blocks a level; levels with attention; batch.
+# A wide finest level matters more than wide coarse ones.
 _SIZES: dict[Size, tuple[tuple[int, ...], int, int, int]] = {
-    "tiny": ((32, 64, 96), 1, 1, 32),
-    "small": ((64, 128, 192), 2, 2, 64),
-    "base": ((128, 256, 256), 2, 2, 64),
+    "tiny": ((64,), 1, 1, 32),
+    "small": ((96, 128), 2, 2, 64),
+    "base": ((128, 256), 2, 2, 64),
 }
 _EPOCHS, _MOST_KIMG = 250, {"tiny": 500, "small": 10_000, "base": 50_000}
 
@@ -76,7 +77,7 @@ def defaults(size: Size, resolution: tuple[int, int], pictures: int) -> Recipe:
         "shift": round(2 * math.log(64 / max(64, side)), 2),
         "dropout": 0.1 if few else 0,
         "augment": round(min(0.6, math.sqrt(450 / pictures)), 2) if few else 0,
-        "lr": 3e-3 if size == "tiny" else 2e-3,
+        "lr": 5e-3 if size == "tiny" else 2e-3,
     }
     # Fewer pictures a step as they grow keeps every default within 8 GB.
     batch = min(batch, max(16, 2 ** round(math.log2(64 * (32 * patch / side) ** 2))))

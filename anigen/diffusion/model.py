@@ -103,7 +103,7 @@ class DiffusionModel(Model):
             z = z.repeat(passes, 1, 1, 1)
             output = network(z, z.new_full((len(z),), levels[i]), conditions[: len(z)])
             x = schedule.denoised(self.settings.prediction, output, z, alpha, sigma)
-            return sampling.guide(x[:batch], x[batch:], settings.guidance) if passes == 2 else x
+            return x[batch:].lerp(x[:batch], settings.guidance) if passes == 2 else x  # Ho and Salimans 2022
 
         with self.without_dropout():
             return to_uint8(sampling.solve(denoise, noise, log_snr, settings.solver))[: len(wanted)]

@@ -1,4 +1,4 @@
-"""From noise to a picture: guidance, and diffusers' solvers."""
+"""The sampling options, and the way from noise to a picture through diffusers' solvers."""
 
 from collections.abc import Callable
 from typing import Any, Literal, Self
@@ -24,8 +24,8 @@ class Sampling(Settings):
 
     negative: str = ""
     steps: int = Field(20, ge=1, le=1000)
-    solver: Literal["dpm++", "dpm++sde", "unipc", "ddim"] = "dpm++"
-    guidance: NonNegativeFloat = 3.0
+    solver: Literal["dpm++sde", "dpm++", "unipc", "ddim"] = "dpm++sde"
+    guidance: NonNegativeFloat = 2.5
     interval: tuple[NonNegativeFloat, NonNegativeFloat] = (0.3, 1000)
     batch: PositiveInt | None = 4
 
@@ -34,11 +34,6 @@ class Sampling(Settings):
         if self.interval[0] >= self.interval[1]:
             raise ValueError(f"interval={list(self.interval)} must rise, such as [0.3,5]")
         return self
-
-
-def guide(conditional: Tensor, negative: Tensor, guidance: float) -> Tensor:
-    """Classifier-free guidance (Ho and Salimans 2022) on x̂."""
-    return negative.lerp(conditional, guidance)
 
 
 def solve(

@@ -66,7 +66,7 @@ def fit(
     progress = Progress(module, journal)
     keeper = Keeper(module, run, identity, progress, snapshots)
     try:
-        with hardware.out_of_memory(_LESS_MEMORY), warnings.catch_warnings():
+        with hardware.device_errors(_LESS_MEMORY), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
             if not clock.finished:
                 _trainer(settings, device, [progress, keeper], logger).fit(module)

@@ -55,7 +55,7 @@ def prepare(device: torch.device, memory_gb: float | None = None) -> None:
     """Turn on a card's fast paths, and cap allocation: past it, Windows pages to system memory and crawls."""
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
-        torch.backends.cuda.enable_cudnn_sdp(False)  # its backward pass faults on Hopper cards; flash takes over
+        torch.backends.cuda.enable_cudnn_sdp(False)  # flash attention instead: cuDNN's has given NaN gradients
         torch.set_float32_matmul_precision("high")
         free, total = torch.cuda.mem_get_info(device)
         room = free + torch.cuda.memory_reserved(device) - _OUTSIDE_ALLOCATOR
@@ -69,12 +69,17 @@ def synchronize(device: torch.device) -> None:
 
 
 @contextmanager
-def out_of_memory(remedy: str) -> Iterator[None]:
+def device_errors(out_of_memory: str) -> Iterator[None]:
+    """Turn the device's failures into advice."""
     try:
         yield
+    except torch.AcceleratorError as error:
+        fault = str(error).partition("\n")[0]
+        advice = out_of_memory if "out of memory" in fault else "What was saved is intact: repeat the command."
+        raise UserError(f"The device failed ({fault}). {advice}") from None
     except (RuntimeError, MemoryError) as error:
         # Only CUDA's allocator has an exception of its own.
         phrases = ("out of memory", "can't allocate memory", "not enough memory")
         if isinstance(error, torch.OutOfMemoryError | MemoryError) or any(p in str(error) for p in phrases):
-            raise UserError(f"Out of memory. {remedy}") from None
+            raise UserError(f"Out of memory. {out_of_memory}") from None
         raise

@@ -4,7 +4,6 @@ import datetime
 import math
 import shutil
 import sys
-import time
 from typing import Any
 
 import pytorch_lightning as pl
@@ -29,7 +28,7 @@ class Progress(pl.Callback):
     def __init__(self, module: TrainingModule, journal: Journal | None) -> None:
         self._module, self._journal = module, journal
         self._interactive = sys.stdout.isatty()
-        self._next_line = 0.0
+        self._next_line = module.clock.seconds + 1  # the first steps say little of the speed
         self._line_open = False
         self._start = self._last_row = module.clock.images, module.clock.seconds
         self._losses: dict[str, float] = {}
@@ -38,8 +37,8 @@ class Progress(pl.Callback):
         module = self._module
         if module.clock.images // module.batch_size % module.settings.log_steps == 0:
             self.record()
-        if self._journal and time.monotonic() >= self._next_line:
-            self._next_line = time.monotonic() + (0.5 if self._interactive else 15)
+        if self._journal and module.clock.seconds >= self._next_line:
+            self._next_line = module.clock.seconds + (0.5 if self._interactive else 15)
             self._print()
 
     def record(self, reset: bool = True) -> None:
