@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import anigen
-from anigen.commands.runner import CONF
+from anigen.commands.usage import CONF
 from anigen.training import export
 from tests.helpers import ROOT, command, refused, train, write_drawings, write_files
 

@@ -80,6 +80,14 @@ def test_a_corrupt_download_yields_to_the_next_sample_with_its_tags(caplog):
     assert "Skipping" in caplog.text
 
 
+def test_shards_are_known_by_their_pictures_not_their_names():
+    tars = [
+        write_tar(f"{n}/s.tar", {"0.bmp": flat(colour, kind="BMP")}) for n, colour in enumerate(["red", "red", "blue"])
+    ]
+    first, moved, other = (open_dataset(str(tar)).contents for tar in tars)
+    assert first == moved != other
+
+
 def test_a_tar_with_a_table_is_packed_for_its_tags():
     write_tar("faces.tar", {"a.png": flat("red"), "tags.csv": "file,tags\na.png,smile"})
     assert colours_and_tags(open_dataset("faces.tar")) == [([1, 0, 0], ["smile"])]

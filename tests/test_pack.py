@@ -85,6 +85,8 @@ def test_resolution_and_format_follow_the_pictures_unless_set():
 def test_a_table_can_lie_outside_the_source():
     write_files(".", {"source/a.png": flat("red"), "my tags.csv": "file,hair,eyes\na.png,red hair,red eyes"})
     assert packed(pack(tags="my tags.csv", columns="eyes,hair"))["a.png"]["tags"] == ["red eyes", "red hair"]
+    with refused("packed with tags=my tags.csv"):
+        pack(columns="eyes,hair")
 
 
 def test_repeating_adds_new_pictures_and_never_drops_old_ones(capsys):

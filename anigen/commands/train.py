@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from anigen import api
-from anigen.commands import runner
+from anigen.commands import overrides, usage
 from anigen.commands.scoring import training_judge
 from anigen.data.dataset import Dataset
 from anigen.data.opening import DRAWINGS, dataset_name, open_dataset
@@ -48,7 +48,7 @@ def _folder(settings: Training) -> Path:
     folder = settings.run or Path(
         "runs", f"{settings.name or settings.model['family']}-{dataset_name(settings.data.path or DRAWINGS)}"
     )
-    if job := runner.sweep_job():
+    if job := overrides.sweep_job():
         if settings.trainer.ranks > 1:
             raise UserError("-m runs each job in one process. Set trainer.devices=1, or start the jobs one by one.")
         return folder / job
@@ -99,7 +99,7 @@ def _train(settings: Training, run: Run, first: bool) -> None:
         log.info(
             f"Trained for {clock.kimg:g} kimg, in {clock.seconds / 60:.1f} minutes. The latest grid is "
             f"{run.preview(clock.images)}, with the tags of {run.reals.name}. To sample:\n"
-            f"  {runner.command_line('sample', run=run.folder, prompt=prompt, seeds='0-15')}"
+            f"  {usage.command_line('sample', run=run.folder, prompt=prompt, seeds='0-15')}"
         )
 
 

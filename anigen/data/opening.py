@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import glob
+import hashlib
 import re
 import tarfile
 from pathlib import Path
@@ -88,12 +89,15 @@ def _foreign_shards(source: Path) -> list[Path]:
 
 
 def _foreign(source: Path, tars: list[Path], resolution: tuple[int, int] | None, largest: int) -> Dataset:
-    contents = digest([(tar.name, tar.stat().st_size) for tar in tars])
-    dataset = Dataset(dataset_name(str(source)), tars, _indexed(tars), contents, (0, 0), checked=False)
+    dataset = Dataset(dataset_name(str(source)), tars, _indexed(tars), "", (0, 0), checked=False)
     if not len(dataset):
         raise UserError(f"The shards of {source} hold no pictures ({', '.join(images.SUFFIXES)}).")
     resolution = resolution or _reduced(natural_resolution(len(dataset), dataset.picture_bytes), largest)
-    return dataclasses.replace(dataset, resolution=resolution)
+    # Reading every picture would take too long. Their sizes and tags, and a few of them whole, tell sets apart.
+    contents = hashlib.sha256()
+    for part in (dataset.index.rows.data, dataset.index.tag_ids.data, *map(dataset.picture_bytes, dataset.subset(16))):
+        contents.update(part)
+    return dataclasses.replace(dataset, resolution=resolution, contents=contents.hexdigest()[:16])
 
 
 def _indexed(tars: list[Path]) -> Path:

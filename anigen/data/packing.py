@@ -52,7 +52,7 @@ def pack(source: Path, out: Path, packing: Packing, overwrite: bool = False, wor
         origin = digest([(entry.name, entry.size, entry.stamp) for entry in [*entries, *filter(None, [table])]])
         shards.recover(out)
         old = Manifest.read(out)
-        asked = packing.model_dump(include={"fit", "format", "columns"})
+        asked = packing.model_dump(include={"fit", "format", "columns"}) | {"tags": table and table.name}
         if not overwrite:
             _check_free(out, old, packing.resolution, asked)
         resolution = packing.resolution or (old.resolution if old else None)
@@ -75,10 +75,7 @@ def pack(source: Path, out: Path, packing: Packing, overwrite: bool = False, wor
                 raise UserError(f"{source} holds no usable picture.{''.join(reasons)}")
             if old and not overwrite:
                 _check_nothing_lost(out, old, manifest)
-            write_csv(
-                out / shards.STAGING / shards.REJECTED,
-                [("source", "reason"), *sorted(tagging.rejected.items())],
-            )
+            write_csv(out / shards.STAGING / shards.REJECTED, [("source", "reason"), *sorted(tagging.rejected.items())])
         except BaseException:
             shards.discard(out)
             raise

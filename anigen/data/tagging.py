@@ -83,10 +83,7 @@ def _add_table(found: Tagging, names: "_Names", entry: Entry, columns: Sequence[
     log.info("Tags from %s, columns: %s", entry.name, ", ".join(table.columns) or "none")
     if unmatched:
         log.warning(
-            "%d rows of %s name no one picture in the source, such as %s.",
-            len(unmatched),
-            entry.name,
-            unmatched[0],
+            "%d rows of %s name no one picture in the source, such as %s.", len(unmatched), entry.name, unmatched[0]
         )
 
 

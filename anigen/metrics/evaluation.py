@@ -59,9 +59,7 @@ class Evaluator:
         probes = dataset.subset(count)
         small = [*map(thumbnails, pictures.split(128)), *(chunk for chunk, _ in _thumbnails(dataset, probes))]
         found = find_neighbours(
-            torch.cat(small).to(device),
-            _thumbnails(dataset, range(len(dataset))),
-            torch.tensor([-1] * count + probes),
+            torch.cat(small).to(device), _thumbnails(dataset, range(len(dataset))), torch.tensor([-1] * count + probes)
         )
         samples, reals = found[:count], found[count:]
         scores = {

@@ -1,0 +1,46 @@
+"""The command line as people type it, put into Hydra's grammar."""
+
+import re
+import sys
+from collections.abc import Sequence
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.types import RunMode
+
+from anigen.errors import UserError
+
+# Taken as typed. Hydra's grammar would refuse or change commas, brackets, apostrophes, `null` and Japanese.
+TEXT = {"prompt", "negative", "seeds", "columns", "checkpoint", "find", "name", "logger.project", "logger.entity"}
+PATHS = {"source", "out", "run", "init", "tags", "data", "data.path", "extractor", "evaluate.extractor"}
+_SWEPT = {"data.path", "init", "checkpoint"}  # under -m, a comma in these parts a sweep's values
+_SWEEP_FLAGS = {"-m", "--multirun"}
+
+
+def for_hydra(arguments: Sequence[str]) -> list[str]:
+    sweep = bool(_SWEEP_FLAGS & set(arguments))
+    given = [_quoted(argument, sweep) for argument in arguments if argument not in _SWEEP_FLAGS]
+    if not sweep:
+        return given
+    overrides = OverridesParser.create().parse_overrides([argument for argument in given if "=" in argument])
+    fixed = ",".join(f"'{override.key_or_group}'" for override in overrides if not override.is_sweep_override())
+    return ["--multirun", *given, f"hydra.job.config.override_dirname.exclude_keys=[{fixed}]"]
+
+
+def _quoted(argument: str, sweep: bool) -> str:
+    name, equals, value = argument.partition("=")
+    if not equals and not argument.startswith(("-", "~")) and not {"-c", "--cfg"} & set(sys.argv):
+        raise UserError(f'"{argument}" is not name=value. Put a value with spaces in quotes: prompt="blue hair".')
+    if name not in TEXT | PATHS:
+        return argument
+    value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # not an interpolation
+    parts = value.split(",") if sweep and name in _SWEPT else [value]
+    return f"{name}={','.join(QuotedString(part, Quote.single).with_quotes() for part in parts)}"
+
+
+def sweep_job() -> str | None:
+    """Under -m, a folder name for this job, from the values that it sweeps."""
+    if not HydraConfig.initialized() or HydraConfig.get().mode != RunMode.MULTIRUN:
+        return None
+    return re.sub(r"[^\w.+-]+", "_", HydraConfig.get().job.override_dirname.replace("'", "").replace("=", "-")) or "job"

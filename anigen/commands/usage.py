@@ -1,0 +1,64 @@
+"""Telling the user what to type. The configuration files, with their comments, are the help."""
+
+import difflib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import hydra
+from omegaconf import OmegaConf
+
+from anigen.settings import flatten
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # installed, or a checkout
+
+
+def overview(program: str, commands: Iterable[str]) -> str:
+    lines = [f"  {command:10}{_text(command).splitlines()[0].removeprefix('# ')}" for command in commands]
+    return "\n".join([f"Usage: {program} COMMAND [name=value ...]", "", *lines, "", "Each command takes --help."])
+
+
+def explain(command: str, error: Exception) -> str:
+    if unknown := re.search(r"Could not override '([^']+)'.\nTo append", str(error)):
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            known: Any = OmegaConf.to_container(hydra.compose(command))
+        nearest = difflib.get_close_matches(unknown[1], [*flatten(known)], n=1, cutoff=0.3)
+        return f"{unknown[1]} is not a setting. {f'Did you mean {nearest[0]}? ' if nearest else ''}See --help."
+    return str(error).partition("Config search path")[0].strip()
+
+
+def _text(name: str) -> str:
+    return (CONF / f"{name}.yaml").read_text(encoding="utf-8")
+
+
+def command_help(name: str, arguments: Sequence[str]) -> str:
+    """The command's own file, then its choice from each group."""
+    head, defaults, body = re.split(r"\ndefaults:\n((?:  .*\n)+)", _text(name))
+    sections = [re.sub(r"(?m)^# ?", "", head) + "\nSettings, given as name=value:\n" + body]
+    sections += [_text(shared) for shared in re.findall(r"- (?!quiet|_self_)(\w+)\n", defaults)]
+    chosen = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
+    for group, default in re.findall(r"- (\w+): (\w+)", defaults):
+        options = sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+        sections.append(f"{group}={'|'.join(options)}\n")
+        if (option := chosen.get(group, default)) in options:
+            text = _text(f"{group}/{option}")
+            sections.append(text if "@package" in text else re.sub(r"(?m)^(?=\w)", f"{group}.", text))
+    return "\n".join(sections)
+
+
+def command_line(name: str, **settings: object) -> str:
+    """A command for the user to copy, in the form that they have been typing. Empty settings are left out."""
+    launcher = Path(sys.argv[0]).with_name(f"{name}.py")
+    python = (
+        "python" if shutil.which("python") == sys.executable else sys.executable.removeprefix(f"{Path.cwd()}{os.sep}")
+    )
+    words = [python, str(launcher)] if launcher.exists() else ["anigen", name]
+    quote = (lambda text: subprocess.list2cmdline([text])) if os.name == "nt" else shlex.quote
+    return " ".join([*map(quote, words), *(f"{key}={quote(str(value))}" for key, value in settings.items() if value)])
