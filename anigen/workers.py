@@ -8,7 +8,10 @@ import signal
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
+
+from anigen.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,6 +39,10 @@ def ordered_map(
             result = pending.popleft().result()
             pending.extend(pool.submit(_call, item) for item in itertools.islice(remaining, 1))
             yield result
+    except BrokenProcessPool:
+        for process in list(pool._processes.values()):
+            process.kill()  # they ignore the SIGTERM with which the pool would end them
+        raise UserError("A worker process died, perhaps for lack of memory. Try fewer workers.") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -148,6 +148,13 @@ def test_samples_have_the_prompted_hair_in_full_colour(learned, guidance):
         assert np.ptp(colours, axis=1).mean() > 0.75 * np.ptp(HAIR_COLOURS[name]), name
 
 
+def test_a_run_that_memorises_says_so(capsys):
+    pictures = write_drawings(Path("few"), 12, resolution=8)
+    settings = {"model__augment": 0, "model__dropout": 0, "model__lr": 0.01, "model__widths": "[32,32]"}
+    train(pictures, "run", resolution=8, batch=24, kimg=12, **settings)
+    assert "The model is memorising" in capsys.readouterr().err
+
+
 def test_a_negative_prompt_steers_away(learned):
     redness = [
         (hair(learned.sample(seeds="0-15", **options)) @ [1, -0.5, -0.5]).mean()

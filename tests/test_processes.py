@@ -1,5 +1,6 @@
 """train.py as users run it: stopped, killed, and on several processes."""
 
+import multiprocessing
 import os
 import signal
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import anigen
+from anigen.workers import ordered_map
 from tests.helpers import assert_same_training, progress, start_training, table, train
 
 
@@ -53,6 +55,15 @@ def test_a_kill_between_the_last_checkpoint_and_its_export_is_mended(dataset):
     for file in files:
         file.unlink()
     assert anigen.load(train(dataset, "run")).provenance["hash"] == before
+
+
+def test_a_worker_that_dies_is_an_error_not_a_hang():
+    results = ordered_map(time.sleep, [0, 0, *[1] * 10], workers=2)
+    next(results)
+    multiprocessing.active_children()[0].kill()
+    with pytest.raises(anigen.UserError, match="worker process died"):
+        list(results)
+    assert not multiprocessing.active_children()
 
 
 def test_two_processes_match_one(dataset):

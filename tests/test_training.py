@@ -1,6 +1,7 @@
 import pickle
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from anigen.data.opening import open_dataset
 from anigen.diffusion.module import DiffusionModule
 from anigen.files import locked
 from anigen.training import hardware
+from anigen.training.journal import Journal
 from tests.helpers import (
     MakesFolder,
     assert_same_training,
@@ -205,6 +207,16 @@ def test_a_sweep_gives_each_job_a_folder(dataset):
         "model.lr-0.001": 0.001,
         "model.lr-0.002": 0.002,
     }
+
+
+def test_rows_wait_while_a_spreadsheet_holds_the_metrics(monkeypatch):
+    journal = Journal(Path(), 0, None)
+    journal.record({"kimg": 1, "loss": 3})
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", mock.Mock(side_effect=PermissionError))
+        journal.record({"kimg": 2, "loss": 2})
+    journal.record({"kimg": 3, "fd": 9})
+    assert [(float(row["kimg"]), row["fd"]) for row in table("metrics.csv")] == [(1, ""), (2, ""), (3, "9")]
 
 
 def test_wandb_logs_offline_and_never_prompts(dataset, monkeypatch, tmp_path):

@@ -60,7 +60,7 @@ _EPOCHS, _MOST_KIMG = 250, {"tiny": 500, "small": 10_000, "base": 50_000}
 
 
 def defaults(size: Size, resolution: tuple[int, int], pictures: int) -> Recipe:
-    """The recipe for a dataset of that many pictures. docs/figures.md has the measurements behind it."""
+    """The recipe for a dataset of that many pictures. docs/diffusion.md describes it."""
     widths, layers, attending, batch = _SIZES[size]
     side = math.sqrt(resolution[0] * resolution[1])
     patch = 2 if side <= 160 else 4  # larger patches show at low resolutions

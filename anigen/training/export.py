@@ -62,7 +62,8 @@ def load(path: Path, model_class: Callable[[str], type[Model]]) -> Model:
         vocabulary = Vocabulary(description.vocabulary)
         model = model_class(description.family)(description.config, description.resolution, vocabulary)
     try:
-        model.load_state_dict(safetensors.torch.load_file(path), assign=True)
+        # Read, not mapped: on Windows a mapped file would stop its run from exporting again.
+        model.load_state_dict(safetensors.torch.load(path.read_bytes()), assign=True)
     except RuntimeError as error:
         fault = str(error).splitlines()[1].strip()[:200]
         raise UserError(f"The weights in {path} do not fit the model it describes: {fault}") from None

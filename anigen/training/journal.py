@@ -1,5 +1,6 @@
 """What a run records: metrics.csv, curves.png and wandb."""
 
+import contextlib
 import csv
 import os
 from collections.abc import Mapping
@@ -24,14 +25,18 @@ class Journal:
         """Rows after `kimg` are dropped: the run was killed before it saved that work, and will do it again."""
         self._table, self._curves, self._wandb = folder / "metrics.csv", folder / "curves.png", wandb
         self._columns: list[str] = list(_CLOCK)
+        self._unwritten: list[dict[str, float]] = []
         self._rewrite([row for row in self._read() if row["kimg"] <= kimg])
 
     def record(self, row: Mapping[str, float]) -> None:
-        if set(row) <= set(self._columns):
-            with self._table.open("a", encoding="utf-8", newline="") as file:
-                csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
-        else:
-            self._rewrite([*self._read(), dict(row)])
+        self._unwritten.append(dict(row))
+        with contextlib.suppress(PermissionError):  # Excel locks a file that it shows; the rows wait
+            if all(set(waiting) <= set(self._columns) for waiting in self._unwritten):
+                with self._table.open("a", encoding="utf-8", newline="") as file:
+                    csv.DictWriter(file, self._columns, lineterminator="\n").writerows(self._unwritten)
+            else:
+                self._rewrite([*self._read(), *self._unwritten])
+            self._unwritten = []
         if self._wandb:
             self._wandb.log_metrics(row, step=round(row["kimg"] * 1000))
 
@@ -42,8 +47,9 @@ class Journal:
     def plot(self) -> None:
         from matplotlib.figure import Figure
 
-        rows = self._read()
-        names = [name for name in self._columns if name not in _CLOCK]
+        rows = [*self._read(), *self._unwritten]
+        if not (names := [name for name in _columns(rows) if name not in _CLOCK]):
+            return
         across = min(3, len(names))
         down = -(-len(names) // across)
         figure = Figure((4 * across, 2.8 * down), layout="constrained")
@@ -69,8 +75,13 @@ class Journal:
         return [row for row in rows if "kimg" in row]
 
     def _rewrite(self, rows: list[dict[str, float]]) -> None:
-        self._columns = list(dict.fromkeys([*_CLOCK, *(name for row in rows for name in row)]))
-        write_csv(self._table, [self._columns, *([row.get(name) for name in self._columns] for row in rows)])
+        columns = _columns(rows)
+        write_csv(self._table, [columns, *([row.get(name) for name in columns] for row in rows)])
+        self._columns = columns
+
+
+def _columns(rows: list[dict[str, float]]) -> list[str]:
+    return list(dict.fromkeys([*_CLOCK, *(name for row in rows for name in row)]))
 
 
 def wandb_logger(settings: Training, folder: Path, run_id: str) -> WandbLogger | None:
