@@ -94,9 +94,10 @@ def _foreign(source: Path, tars: list[Path], resolution: tuple[int, int] | None,
         raise UserError(f"The shards of {source} hold no pictures ({', '.join(images.SUFFIXES)}).")
     resolution = resolution or _reduced(natural_resolution(len(dataset), dataset.picture_bytes), largest)
     # Reading every picture would take too long. Their sizes and tags, and a few of them whole, tell sets apart.
-    contents = hashlib.sha256()
-    for part in (dataset.index.rows.data, dataset.index.tag_ids.data, *map(dataset.picture_bytes, dataset.subset(16))):
-        contents.update(part)
+    contents = hashlib.sha256(dataset.index.rows.data)
+    contents.update(dataset.index.tag_ids.data)
+    for i in dataset.subset(16):
+        contents.update(dataset.picture_bytes(i))
     return dataclasses.replace(dataset, resolution=resolution, contents=contents.hexdigest()[:16])
 
 
