@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.helpers import command, train, write_drawings
 
@@ -16,6 +17,11 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +50,6 @@ def trained(dataset, tmp_path_factory):
 @pytest.fixture(scope="session")
 def extractor(tmp_path_factory):
     """A small DINOv2 with random weights, which loads as the real one does."""
-    import torch
     from transformers import Dinov2Config, Dinov2Model
 
     torch.manual_seed(0)

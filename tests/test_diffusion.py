@@ -104,7 +104,7 @@ def test_the_compiled_step_agrees_with_the_eager_one(dataset):
 
 def test_the_loss_curve_is_pinned(trained):
     losses = [float(row["loss"]) for row in table(trained / "metrics.csv") if row["loss"]]
-    assert losses == pytest.approx([0.7895, 0.7710, 0.7673, 0.7334], rel=0.005)
+    assert losses == pytest.approx([0.7865, 0.7549, 0.7507, 0.7095], rel=0.005)
 
 
 @pytest.fixture(scope="module")
