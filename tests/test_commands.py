@@ -132,7 +132,8 @@ def test_sampling_mistakes(trained, settings, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model": "vae"}, "diffusion"),
+        ({"model": "vae"}, "diffusion$"),
+        ({"modle": "diffusion"}, r"Did you mean model\?"),
         ({"size": "huge"}, "size=huge.*tiny"),
         ({"kimg": -1}, "kimg=-1"),
         ({"resolution": "big"}, "resolution=big"),

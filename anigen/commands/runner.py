@@ -56,10 +56,10 @@ def _reported(command: str) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         sys.exit(130)
-    except (UserError, OSError) as error:
-        sys.exit(f"Error: {error}")
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"Error: {usage.explain(command, error)}")
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")
 
 
 class _Console(logging.Handler):
