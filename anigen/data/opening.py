@@ -1,7 +1,6 @@
 """Opening whatever `data.path` names: a dataset, other tools' shards, plain pictures or the built-in drawings."""
 
 import contextlib
-import dataclasses
 import glob
 import hashlib
 import re
@@ -92,13 +91,14 @@ def _foreign(source: Path, tars: list[Path], resolution: tuple[int, int] | None,
     dataset = Dataset(dataset_name(str(source)), tars, _indexed(tars), "", (0, 0), checked=False)
     if not len(dataset):
         raise UserError(f"The shards of {source} hold no pictures ({', '.join(images.SUFFIXES)}).")
-    resolution = resolution or _reduced(natural_resolution(len(dataset), dataset.picture_bytes), largest)
+    dataset.resolution = resolution or _reduced(natural_resolution(len(dataset), dataset.picture_bytes), largest)
     # Reading every picture would take too long. Their sizes and tags, and a few of them whole, tell sets apart.
     contents = hashlib.sha256(dataset.index.rows.data)
     contents.update(dataset.index.tag_ids.data)
     for i in dataset.subset(16):
         contents.update(dataset.picture_bytes(i))
-    return dataclasses.replace(dataset, resolution=resolution, contents=contents.hexdigest()[:16])
+    dataset.contents = contents.hexdigest()[:16]
+    return dataset
 
 
 def _indexed(tars: list[Path]) -> Path:

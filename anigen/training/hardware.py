@@ -55,7 +55,7 @@ def prepare(device: torch.device, memory_gb: float | None = None) -> None:
     """Turn on a card's fast paths, and cap allocation: past it, Windows pages to system memory and crawls."""
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
-        torch.backends.cuda.enable_cudnn_sdp(False)  # flash attention instead: cuDNN's has given NaN gradients
+        torch.backends.cuda.enable_cudnn_sdp(False)  # flash instead: cuDNN's has known faults on Hopper
         torch.set_float32_matmul_precision("high")
         free, total = torch.cuda.mem_get_info(device)
         room = free + torch.cuda.memory_reserved(device) - _OUTSIDE_ALLOCATOR

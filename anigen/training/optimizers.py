@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from anigen.training.hardware import best_precision
+
 _QUINTIC = 3.4445, -4.7750, 2.0315
 _ADAM_RMS = 0.2  # of a typical AdamW update; matching it lets one rate serve both (Liu et al. 2025)
 
@@ -25,7 +27,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         return orthogonalise(matrices.mT).mT
     a, b, c = _QUINTIC
     x: Tensor = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
-    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+    if best_precision(x.device) == "bf16":
         x = x.bfloat16()
     for _ in range(5):
         gram = x @ x.mT
