@@ -45,6 +45,11 @@ def sides(resolution: Sequence[int]) -> str:
     return "x".join(map(str, resolution))
 
 
+def reduced(resolution: tuple[int, int], largest: int = 512) -> tuple[int, int]:
+    factor = min(1, largest / max(resolution))
+    return round(resolution[0] * factor), round(resolution[1] * factor)
+
+
 def _parse_sides(value: object) -> object:
     if not isinstance(value, int | str):
         return value

@@ -7,7 +7,7 @@ from torch import nn
 
 from anigen.training import layout
 from anigen.training.ema import Ema, power_decay
-from anigen.training.fast_step import FastStep, Form, Phase
+from anigen.training.fast_step import FastStep, Form, Phase, prepare
 from anigen.training.optimizers import Muon, adamw, orthogonalise
 from anigen.training.tracing import compile_with_gradients
 
@@ -28,19 +28,19 @@ class Rig(nn.Module):
         matrix = self.net[3].weight
         rest = [parameter for parameter in self.net.parameters() if parameter is not matrix]
         optimizers = [adamw(rest, self.rate, (0.9, 0.99), 0), Muon([matrix], self.rate, weight_decay=0.1)]
-        self.step = FastStep(Phase("loss", self, self.loss, optimizers, lambda: self.ema.update(self.net)), form)
+        self.step = FastStep(Phase("loss", self, self.loss, optimizers, lambda _: self.ema.update(self.net)), form)
 
     def loss(self, batch):
         x = batch["x"].detach().requires_grad_()
         y = self.net(x).float()
         (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
-        return (y - 1).square().mean() + 0.1 * slope.square().mean()
+        return (y - 1).square().mean() + 0.1 * slope.square().mean(), {}
 
     def batch(self, seed):
         return {"x": torch.randn(4, 3, 8, 8, generator=torch.Generator().manual_seed(seed)).to(self.rate.device)}
 
     def run(self, steps):
-        self.step.prepare(self.batch(99))
+        prepare([self.step], [self.batch(99)])
         for i in steps:
             self.rate.fill_(0.01 / (i + 1))
             self.step(self.batch(i))

@@ -121,8 +121,8 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
     resolution = settings.resolution or (init.resolution if init else None)
     if path == DRAWINGS and device.type == "cpu":
         resolution = resolution or _DEMO_RESOLUTION_ON_CPU
-    dataset = open_dataset(path, resolution, module_class.largest[size])
-    recipe = module_class.recipe(asked, size, dataset, init)
+    dataset = open_dataset(path, resolution, lambda own: module_class.fitting(own, size))
+    recipe = module_class.recipe(asked, size, settings.batch, dataset, init)
     chosen: dict[str, Any] = {
         "size": size,
         "resolution": dataset.resolution,
@@ -134,7 +134,7 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
         chosen |= {"minutes": _DEMO_MINUTES} if path == DRAWINGS else {"kimg": recipe.kimg}
 
     counts = dataset.index.tag_counts()
-    vocabulary = (init.vocabulary if init else Vocabulary({})).extended(counts, recipe.model["max_tags"])
+    vocabulary = (init.vocabulary if init else Vocabulary({})).extended(counts, recipe.max_tags)
     _report_unknown(counts, vocabulary, "rarer than the model.max_tags commonest")
     torch.manual_seed(settings.seed)
     model = api.model_class(family)(recipe.model, dataset.resolution, vocabulary)
@@ -162,7 +162,7 @@ def _reopen(settings: Training, saved: Mapping[str, Any]) -> tuple[Dataset, Mode
 
 
 def _report_unknown(counts: Mapping[str, int], vocabulary: Vocabulary, why: str) -> None:
-    if unknown := [tag for tag in counts if tag not in vocabulary.ids]:
+    if vocabulary and (unknown := [tag for tag in counts if tag not in vocabulary.ids]):
         log.warning(f'Ignoring {len(unknown):,} tags, such as "{unknown[0]}": {why}.')
 
 

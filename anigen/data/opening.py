@@ -5,6 +5,7 @@ import glob
 import hashlib
 import re
 import tarfile
+from collections.abc import Callable
 from pathlib import Path
 
 from braceexpand import braceexpand
@@ -18,26 +19,29 @@ from anigen.data.shards import Manifest, Sample
 from anigen.data.sources import open_source
 from anigen.errors import UserError
 from anigen.files import cache_folder, digest, locked
+from anigen.settings import reduced
 from anigen.workers import core_count, ordered_map
 
 DRAWINGS = "builtin:drawings"
 _DRAWING_COUNT = 2000
 
+Fit = Callable[[tuple[int, int]], tuple[int, int]]
 
-def open_dataset(path: str, resolution: tuple[int, int] | None = None, largest: int = 512) -> Dataset:
-    """Pictures are read at `resolution`; without one, at their own, reduced to `largest` px."""
+
+def open_dataset(path: str, resolution: tuple[int, int] | None = None, fit: Fit = reduced) -> Dataset:
+    """Pictures are read at `resolution`; without one, at what `fit` makes of their own."""
     if path == DRAWINGS:
-        return _drawings(resolution or _reduced((64, 64), largest))
+        return _drawings(resolution or fit((64, 64)))
     if "://" in path or path.startswith("pipe:"):
         raise UserError(f"{path} is not a local path. Download the shards, and name their folder.")
     source = Path(path).expanduser()
     if manifest := Manifest.read(source):
-        return _packed(source, dataset_name(path), manifest, resolution or _reduced(manifest.resolution, largest))
+        return _packed(source, dataset_name(path), manifest, resolution or fit(manifest.resolution))
     if (source / shards.STAGING).exists():
         raise UserError(f"{source} is not completely packed. Repeat the command that was packing it.")
     if tars := _foreign_shards(source):
-        return _foreign(source, tars, resolution, largest)
-    return _plain(source, resolution, largest)
+        return _foreign(source, tars, resolution, fit)
+    return _plain(source, resolution, fit)
 
 
 def dataset_name(path: str) -> str:
@@ -46,11 +50,6 @@ def dataset_name(path: str) -> str:
         return "drawings"
     source = Path(path).expanduser().resolve()
     return source.stem if source.is_file() else source.name if source.exists() else source.parent.name
-
-
-def _reduced(resolution: tuple[int, int], largest: int) -> tuple[int, int]:
-    factor = min(1, largest / max(resolution))
-    return round(resolution[0] * factor), round(resolution[1] * factor)
 
 
 def _packed(folder: Path, name: str, manifest: Manifest, resolution: tuple[int, int]) -> Dataset:
@@ -87,11 +86,11 @@ def _foreign_shards(source: Path) -> list[Path]:
     return tars
 
 
-def _foreign(source: Path, tars: list[Path], resolution: tuple[int, int] | None, largest: int) -> Dataset:
+def _foreign(source: Path, tars: list[Path], resolution: tuple[int, int] | None, fit: Fit) -> Dataset:
     dataset = Dataset(dataset_name(str(source)), tars, _indexed(tars), "", (0, 0), checked=False)
     if not len(dataset):
         raise UserError(f"The shards of {source} hold no pictures ({', '.join(images.SUFFIXES)}).")
-    dataset.resolution = resolution or _reduced(natural_resolution(len(dataset), dataset.picture_bytes), largest)
+    dataset.resolution = resolution or fit(natural_resolution(len(dataset), dataset.picture_bytes))
     # Reading every picture would take too long. Their sizes and tags, and a few of them whole, tell sets apart.
     contents = hashlib.sha256(dataset.index.rows.data)
     contents.update(dataset.index.tag_ids.data)
@@ -114,10 +113,10 @@ def _indexed(tars: list[Path]) -> Path:
     return folder
 
 
-def _plain(source: Path, resolution: tuple[int, int] | None, largest: int) -> Dataset:
+def _plain(source: Path, resolution: tuple[int, int] | None, fit: Fit) -> Dataset:
     if resolution is None:
         with open_source(source) as entries:
-            resolution = _reduced(natural_resolution(len(entries), lambda i: entries[i].read()), largest)
+            resolution = fit(natural_resolution(len(entries), lambda i: entries[i].read()))
     home = cache_folder("packed", digest([source.resolve(), resolution]))
     with locked(home, wait=True):  # the processes of one run, or several runs, all want this dataset
         manifest = pack(source, home / "dataset", Packing(resolution=resolution), overwrite=True)

@@ -12,11 +12,11 @@ from torch import Tensor
 from anigen.data.dataset import Dataset
 from anigen.diffusion import augment, config, schedule
 from anigen.diffusion.model import DiffusionModel
-from anigen.errors import UserError
+from anigen.training import prompts
 from anigen.training.ema import Ema, power_decay
-from anigen.training.fast_step import Batch, Form, Phase
+from anigen.training.fast_step import Batch, Form, Phase, Statistics
 from anigen.training.model import Model, to_float
-from anigen.training.module import TrainingModule
+from anigen.training.module import TrainingModule, inherit
 from anigen.training.optimizers import Muon, adamw
 from anigen.training.settings import Recipe, Size, Training
 
@@ -37,17 +37,12 @@ class DiffusionModule(TrainingModule):
             model.denoiser.unet.enable_gradient_checkpointing()
 
     @classmethod
-    def recipe(cls, asked: Mapping[str, Any], size: Size, dataset: Dataset, init: Model | None) -> Recipe:
-        given = {name: value for name, value in asked.items() if value is not None}
+    def recipe(
+        cls, asked: Mapping[str, Any], size: Size, batch: int | None, dataset: Dataset, init: Model | None
+    ) -> Recipe:
         recipe = config.defaults(size, dataset.resolution, len(dataset))
-        if init:
-            inherited = {name: init.config[name] for name in config.ARCHITECTURE}
-            if conflicts := [name for name in inherited if given.get(name, inherited[name]) != inherited[name]]:
-                name = conflicts[0]
-                raise UserError(f"model.{name}={given[name]} does not fit init=, which has {inherited[name]}.")
-            given |= inherited
-        settings = config.Config.parse(recipe.model | given, "model.")
-        return replace(recipe, model=settings.model_dump(mode="json"))
+        settings = config.Config.parse(recipe.model | inherit(asked, init, config.ARCHITECTURE), "model.")
+        return replace(recipe, model=settings.model_dump(mode="json"), max_tags=settings.max_tags)
 
     @property
     def sampled(self) -> Model:
@@ -73,22 +68,21 @@ class DiffusionModule(TrainingModule):
         if self.ema:
             self.ema.decay.fill_(power_decay(step, settings.ema_gamma))
 
-    def draw(self, count: int) -> Batch:
+    def draw(self, count: int, phase: str) -> Batch:
         settings, device = self.config, self.device
-        place, dropped, thinned, share = torch.rand(4, count, device=device)
+        place = torch.rand(count, device=device)
         if settings.stratified:  # one level from each of `count` equal bands steadies the gradient
             place = (torch.arange(count, device=device) + place) / count
-        # Prompts name only some of a picture's tags, so some pictures train on a random share of theirs.
-        share = torch.where(thinned < settings.thin_prompt, share, 1) * (dropped >= settings.drop_prompt)
+        shares = prompts.draw_shares(count, settings.drop_prompt, settings.thin_prompt, device)
         width, height = self.model.resolution
         return {
             "level": schedule.training_levels(place, *settings.focus),
             "noise": torch.randn(count, 3, height, width, device=device),
-            "kept": torch.rand(count, len(self.model.vocabulary), device=device) < share[:, None],
+            "kept": prompts.draw_kept(shares, len(self.model.vocabulary)),
             "labels": augment.draw_labels(count, settings.mirror, settings.augment, device),
         }
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch) -> tuple[Tensor, Statistics]:
         labels, noise = batch["labels"], batch["noise"]
         x = augment.mirrored(to_float(batch["images"]), labels)
         if self.config.augment:
@@ -96,8 +90,8 @@ class DiffusionModule(TrainingModule):
         alpha, sigma = schedule.alpha_sigma(self.log_snr[batch["level"]])
         tags = (batch["tags"] * batch["kept"]).float()
         output = self.model.denoiser(alpha * x + sigma * noise, batch["level"], tags, labels)
-        return F.mse_loss(output, schedule.target(self.config.prediction, x, noise, alpha, sigma))
+        return F.mse_loss(output, schedule.target(self.config.prediction, x, noise, alpha, sigma)), {}
 
-    def _average(self) -> None:
+    def _average(self, _: Statistics) -> None:
         if self.ema:
             self.ema.update(self.model)

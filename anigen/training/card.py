@@ -19,8 +19,6 @@ def model_card(model: Model, provenance: Mapping[str, Any], prompt: str) -> str:
         "pipeline_tag": "text-to-image" if model.vocabulary else "unconditional-image-generation",
         "tags": ["anime", model.family],
     }
-    recipe = {name: provenance[name] for name in ("batch", "seed")} | {"model": model.config}
-    scores = provenance["scores"]
     return f"""---
 {yaml.safe_dump(front)}---
 
@@ -43,20 +41,7 @@ for seed, picture in enumerate(anigen.load("model.safetensors").sample({prompt!r
 
 {_tags(model)}
 
-## Training
-
-Trained on the {provenance["pictures"]:,} pictures of the dataset "{provenance["dataset"]}" for \
-{provenance["kimg"]:,.1f} thousand images, in {provenance["minutes"]:,.1f} minutes on {provenance["hardware"]}, \
-{"starting from another model's weights" if provenance["fine_tuned"] else "from scratch"}.
-
-```yaml
-{yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None)}```
-
-## Scores
-
-{_scores(scores)}
-
-`copies` is the share of samples that all but equal a training picture. `anigen evaluate` gives a full report.
+{_origin(provenance) if "imported" in provenance else _training(model, provenance)}
 
 ## Licence and limitations
 
@@ -68,6 +53,28 @@ can reproduce its pictures. Nothing filters what it draws.
 
 def parameter_count(model: Model) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
+
+
+def _origin(provenance: Mapping[str, Any]) -> str:
+    return f"## Origin\n\nImported from a file of {provenance['imported']}. That file's licence applies to this one."
+
+
+def _training(model: Model, provenance: Mapping[str, Any]) -> str:
+    recipe = {name: provenance[name] for name in ("batch", "seed")} | {"model": model.config}
+    return f"""## Training
+
+Trained on the {provenance["pictures"]:,} pictures of the dataset "{provenance["dataset"]}" for \
+{provenance["kimg"]:,.1f} thousand images, in {provenance["minutes"]:,.1f} minutes on {provenance["hardware"]}, \
+{"starting from another model's weights" if provenance["fine_tuned"] else "from scratch"}.
+
+```yaml
+{yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None)}```
+
+## Scores
+
+{_scores(provenance["scores"])}
+
+`copies` is the share of samples that all but equal a training picture. `anigen evaluate` gives a full report."""
 
 
 def _scores(scores: Mapping[str, Any]) -> str:

@@ -14,6 +14,14 @@ def power_decay(update: int, gamma: float) -> float:
     return float((1 - 1 / update) ** (gamma + 1))
 
 
+def update_average(average: nn.Module, network: nn.Module, decay: Tensor) -> None:
+    averages: list[Tensor] = list(average.parameters())
+    current: list[Tensor] = list(network.parameters())
+    torch._foreach_sub_(averages, current)
+    torch._foreach_mul_(averages, decay)
+    torch._foreach_add_(averages, current)
+
+
 class Ema(nn.Module, Generic[Network]):
     decay: Tensor  # on the device, so that a replayed update reads its current value
 
@@ -23,8 +31,4 @@ class Ema(nn.Module, Generic[Network]):
         self.register_buffer("decay", torch.zeros(()), persistent=False)
 
     def update(self, network: Network) -> None:
-        averages: list[Tensor] = list(self.average.parameters())
-        current: list[Tensor] = list(network.parameters())
-        torch._foreach_sub_(averages, current)
-        torch._foreach_mul_(averages, self.decay)
-        torch._foreach_add_(averages, current)
+        update_average(self.average, network, self.decay)

@@ -27,17 +27,21 @@ class Description(Settings):
     provenance: dict[str, Any]
 
 
+def weights_hash(model: Model) -> str:
+    digest = hashlib.sha256()
+    for tensor in model.state_dict().values():
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:16]
+
+
 def serialise(model: Model, provenance: Mapping[str, Any]) -> bytes:
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    weights_hash = hashlib.sha256()
-    for tensor in weights.values():
-        weights_hash.update(tensor.numpy().data)
     description = Description(
         family=model.family,
         config=model.config,
         resolution=model.resolution,
         vocabulary=model.vocabulary.counts,
-        provenance={**provenance, "hash": weights_hash.hexdigest()[:16]},
+        provenance={**provenance, "hash": weights_hash(model)},
     )
     return safetensors.torch.save(weights, {"anigen": description.model_dump_json()})
 

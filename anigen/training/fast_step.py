@@ -13,6 +13,8 @@ from anigen.training import graphs, hardware
 from anigen.training.tracing import compile_with_gradients
 
 Batch = dict[str, Tensor]
+Statistics = dict[str, Tensor]  # means over a batch's samples
+_Differentiated = tuple[Tensor, Statistics, Sequence[Tensor]]  # the loss, its statistics and its gradients
 
 _FIRST_SCALE = 2.0**14
 _SCALE_GROWTH = 2 ** (1 / 1000)  # each good step, so fp16 overflows, and skips a step, about once in 1,000
@@ -22,16 +24,19 @@ _SCALE_GROWTH = 2 ** (1 / 1000)  # each good step, so fp16 overflows, and skips 
 class Phase:
     """A loss and the optimisers that lower it.
 
-    `loss` maps a batch of fixed shapes to a mean over its samples. It reads no tensors but the batch's and
-    `network`'s, and never waits for the device: no `.item()`, and no branch or shape that depends on a value.
-    The same holds for `after`, which follows each update and changes only `network`'s tensors.
+    `loss` maps a batch of fixed shapes to a mean over its samples, and statistics. It reads no tensors but the
+    batch's and `network`'s, and never waits for the device: no `.item()`, and no branch or shape that depends on a
+    value. The same holds for `after`, which follows each update and changes only `network`'s tensors. It is given
+    the statistics of the whole batch, over all ranks.
     """
 
     name: str
     network: nn.Module
-    loss: Callable[[Batch], Tensor]
+    loss: Callable[[Batch], tuple[Tensor, Statistics]]
     optimizers: Sequence[torch.optim.Optimizer]
-    after: Callable[[], None] = lambda: None
+    after: Callable[[Statistics], None] = lambda _: None
+    every: int = 1  # steps
+    autocast: bool = True  # otherwise `loss` casts for itself
 
 
 @dataclass(frozen=True)
@@ -64,11 +69,12 @@ class FastStep:
         self._losses = torch.zeros(2, device=self._device)  # their sum and count since `take_loss`
         self._batch: Batch = {}
         self._gradients: list[Tensor] = []
-        self._differentiate: Callable[[Batch, Tensor], tuple[Tensor, Sequence[Tensor]]] = self._loss_and_gradients
-        self._halves: Sequence[Callable[[], None]] = self._backward, self._update
+        self._statistics: Statistics = {}
+        self._differentiate: Callable[[Batch, Tensor], _Differentiated] = self._loss_and_gradients
+        self.halves: Sequence[Callable[[], None]] = self._backward, self._update
 
-    def prepare(self, example: Batch) -> None:
-        """Compile and record, as the form asks. The steps that this takes are undone."""
+    def warm_up(self, example: Batch) -> None:
+        """Compile, and rehearse for a graph, as the form asks. The steps that this takes are undone."""
         self._batch = {name: tensor.clone() for name, tensor in example.items()}
         if self.form.compiled:
             arguments = self._parts()[0], self._scale
@@ -76,12 +82,11 @@ class FastStep:
             self._differentiate(*arguments)
         if self.form.graphed:
             graphs.warm_up(self._rehearse)
-            self._halves = graphs.record(self._backward, self._update)
 
     def __call__(self, batch: Batch) -> None:
         for name, tensor in self._batch.items():
             tensor.copy_(batch[name], non_blocking=True)
-        backward, update = self._halves
+        backward, update = self.halves
         backward()
         if dist.is_initialized():
             self._average_over_ranks()
@@ -99,9 +104,11 @@ class FastStep:
                 else:
                     tensor.zero_()
 
-    def take_loss(self, reset: bool = True) -> Tensor:
-        """The mean loss since the last reset."""
-        mean = self._losses[0] / self._losses[1].clamp(min=1)
+    def take_loss(self, reset: bool = True) -> Tensor | None:
+        """The mean loss since the last reset, if the phase has run since."""
+        if not self._losses[1]:
+            return None
+        mean = self._losses[0] / self._losses[1]
         if reset:
             self._losses.zero_()
         return mean
@@ -122,34 +129,40 @@ class FastStep:
         split = {name: tensor.chunk(self.form.accumulate) for name, tensor in self._batch.items()}
         return [{name: parts[i] for name, parts in split.items()} for i in range(self.form.accumulate)]
 
-    def _loss_and_gradients(self, batch: Batch, scale: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+    def _loss_and_gradients(self, batch: Batch, scale: Tensor) -> _Differentiated:
         current = dict(self.phase.network.named_parameters())  # while tracing, these are stand-ins
+        trained, parts = set(self._names), self.form.accumulate
+        for name, parameter in current.items():  # so that another phase's weights cost no gradients
+            parameter.requires_grad_(name in trained)
         with torch.enable_grad():
-            with hardware.autocast(self._device, self.form.precision):
-                loss = self.phase.loss(batch) / self.form.accumulate
-            return loss.detach(), torch.autograd.grad(loss * scale, [current[name] for name in self._names])
+            with hardware.autocast(self._device, self.form.precision if self.phase.autocast else "fp32"):
+                loss, statistics = self.phase.loss(batch)
+            loss = loss / parts
+            wanted = [current[name] for name in self._names]
+            gradients = torch.autograd.grad(loss * scale, wanted, materialize_grads=True)
+        return loss.detach(), {name: mean.detach() / parts for name, mean in statistics.items()}, gradients
 
     def _backward(self) -> None:
-        self._release_gradients()
+        self._gradients = []
         for part in self._parts():
-            loss, gradients = self._differentiate(part, self._scale)
+            loss, statistics, gradients = self._differentiate(part, self._scale)
             self._losses[0] += loss
             if self._gradients:
-                torch._foreach_add_(self._gradients, list(gradients))
+                torch._foreach_add_(self._means(), [*gradients, *statistics.values()])
             else:
                 self._gradients = list(map(_laid_out_like, gradients, self._parameters))
+                self._statistics = statistics
         self._losses[1] += 1
 
-    def _release_gradients(self) -> None:
-        self._gradients = []
-        for parameter in self._parameters:
-            parameter.grad = None
+    def _means(self) -> list[Tensor]:
+        return [*self._gradients, *self._statistics.values()]
 
     def _average_over_ranks(self) -> None:
-        flat = torch.cat([gradient.flatten() for gradient in self._gradients]) / dist.get_world_size()
+        means = self._means()
+        flat = torch.cat([mean.flatten() for mean in means]) / dist.get_world_size()
         dist.all_reduce(flat)
-        parts = flat.split([gradient.numel() for gradient in self._gradients])
-        torch._foreach_copy_(self._gradients, list(map(Tensor.view_as, parts, self._gradients)))
+        parts = flat.split([mean.numel() for mean in means])
+        torch._foreach_copy_(means, list(map(Tensor.view_as, parts, means)))
 
     @torch.no_grad()
     def _update(self) -> None:
@@ -159,7 +172,9 @@ class FastStep:
             self._unscale()
         for optimizer in self.phase.optimizers:
             optimizer.step()
-        self.phase.after()
+        self.phase.after(self._statistics)
+        for parameter in self._parameters:
+            parameter.grad = None
 
     def _unscale(self) -> None:
         torch._foreach_div_(self._gradients, self._scale)
@@ -172,12 +187,22 @@ class FastStep:
         with self.undone():
             self._backward()
             self._update()
-        self._release_gradients()
+        self._gradients = []
 
     def _state(self) -> list[Tensor]:
         network = self.phase.network
         moments = [value for each in self.phase.optimizers for state in each.state.values() for value in state.values()]
         return [*network.parameters(), *network.buffers(), *moments, self._scale, self._losses]
+
+
+def prepare(steps: Sequence[FastStep], examples: Sequence[Batch]) -> None:
+    """Graphs are recorded last and together, so that the phases need only as much memory as the largest."""
+    for step, example in zip(steps, examples, strict=True):
+        step.warm_up(example)
+    if graphed := [step for step in steps if step.form.graphed]:
+        replays = graphs.record(*(half for step in graphed for half in step.halves))
+        for i, step in enumerate(graphed):
+            step.halves = replays[2 * i : 2 * i + 2]
 
 
 def _laid_out_like(gradient: Tensor, parameter: Tensor) -> Tensor:

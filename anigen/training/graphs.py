@@ -16,7 +16,7 @@ def warm_up(function: Callable[[], object]) -> None:
 
 
 def record(*functions: Callable[[], object]) -> list[Callable[[], None]]:
-    """A replay of each function. They share memory, so they must be replayed in this order."""
+    """A replay of each function. They share memory: what one returns lasts only until an earlier one is replayed."""
     pool = torch.cuda.graph_pool_handle()
     graphs = [torch.cuda.CUDAGraph() for _ in functions]
     for graph, function in zip(graphs, functions, strict=True):

@@ -1,7 +1,9 @@
 """Choosing the best that this machine has."""
 
+import ctypes
 import importlib.util
 import logging
+import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _OUTSIDE_ALLOCATOR = 256 * 2**20  # bytes left for CUDA's own libraries and kernels
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's malloc.h
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -52,7 +55,12 @@ def can_compile(device: torch.device) -> bool:
 
 
 def prepare(device: torch.device, memory_gb: float | None = None) -> None:
-    """Turn on a card's fast paths, and cap allocation: past it, Windows pages to system memory and crawls."""
+    """Turn on the fast paths, and cap a card's allocation: past it, Windows pages to system memory and crawls."""
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        # Keep freed memory. Otherwise each large activation is mapped anew, and page faults take a fifth of a step.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
         torch.backends.cuda.enable_cudnn_sdp(False)  # flash instead: cuDNN's has known faults on Hopper

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -16,6 +17,22 @@ from anigen.settings import Settings
 Seeds = int | str | Iterable[int]
 MAX_SEED = 2**32 - 1  # torch's CPU generator ignores higher bits
 MAX_SEEDS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Loop:
+    frames: Iterator[Image.Image]  # drawn as they are read
+    length: int
+    fps: int
+    suffix: str  # of the file to write
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Pictures that belong together. With a loop, the sheet shows its key pictures."""
+
+    sheet: Image.Image
+    loop: Loop | None = None
 
 
 class Model(nn.Module):
@@ -57,6 +74,14 @@ class Model(nn.Module):
         """Batches of uint8 pictures, (B, 3, H, W), each picture from its own seed and tags."""
         raise NotImplementedError
 
+    def figure(self, prompt: str = "", seeds: Seeds = 0, **options: Any) -> Figure | None:
+        """The sheet or video that `options` ask for; None where they ask for a picture for each seed."""
+        return None
+
+    def portable(self, kind: str) -> bytes:
+        """The model as a file of that kind, which other tools run."""
+        raise UserError(f"A {self.family} model cannot be exported with format={kind}. See --help.")
+
     @contextmanager
     def without_dropout(self) -> Iterator[None]:
         """A run that keeps no average samples the very network that it is training."""
@@ -72,19 +97,19 @@ class Model(nn.Module):
         raise NotImplementedError
 
 
-def parse_seeds(seeds: Seeds) -> list[int]:
+def parse_seeds(seeds: Seeds, name: str = "seeds") -> list[int]:
     if isinstance(seeds, str):
         numbers: list[int] = []
         for part in seeds.strip("[]").split(","):
             match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
             span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
             if not span:
-                raise UserError(f"seeds={seeds}: write whole numbers and rising ranges, such as 0-15,42.")
+                raise UserError(f"{name}={seeds}: write whole numbers and rising ranges, such as 0-15,42.")
             numbers += span[: MAX_SEEDS + 1 - len(numbers)]
     else:
         numbers = [int(seed) for seed in (seeds if isinstance(seeds, Iterable) else [seeds])]
     if not 0 < len(numbers) <= MAX_SEEDS or not 0 <= min(numbers) <= max(numbers) <= MAX_SEED:
-        raise UserError(f"seeds={seeds}: give from 1 to {MAX_SEEDS:,} seeds, each from 0 to {MAX_SEED}.")
+        raise UserError(f"{name}={seeds}: give from 1 to {MAX_SEEDS:,} seeds, each from 0 to {MAX_SEED}.")
     return numbers
 
 

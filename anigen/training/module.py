@@ -2,17 +2,20 @@
 
 import collections
 import logging
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from torch import Tensor
 
 from anigen.data.dataset import Dataset
 from anigen.data.sampler import Sampler
-from anigen.training import hardware
+from anigen.errors import UserError
+from anigen.settings import reduced
+from anigen.training import fast_step, hardware
 from anigen.training.batches import batches
 from anigen.training.clock import Clock
 from anigen.training.fast_step import Batch, FastStep, Form, Phase
@@ -43,7 +46,14 @@ class TrainingModule(pl.LightningModule):
         self._running: collections.deque[torch.cuda.Event] = collections.deque()
 
     @classmethod
-    def recipe(cls, asked: Mapping[str, Any], size: Size, dataset: Dataset, init: Model | None) -> Recipe:
+    def fitting(cls, resolution: tuple[int, int], size: Size) -> tuple[int, int]:
+        """The resolution at which to train on a dataset, where the user names none."""
+        return reduced(resolution, cls.largest[size])
+
+    @classmethod
+    def recipe(
+        cls, asked: Mapping[str, Any], size: Size, batch: int | None, dataset: Dataset, init: Model | None
+    ) -> Recipe:
         """Complete and validate the `model` settings in `asked`, where None leaves a value open."""
         raise NotImplementedError
 
@@ -59,12 +69,20 @@ class TrainingModule(pl.LightningModule):
         """Fill the device tensors, such as rates, for the step that follows `images` seen."""
         raise NotImplementedError
 
-    def draw(self, count: int) -> Batch:
-        """The random numbers of one step, a row for each picture in the global batch.
+    def draw(self, count: int, phase: str) -> Batch:
+        """The random numbers of one step of the named phase, a row for each picture in the global batch.
 
         They are inputs of the phases, so that neither the step's form nor the number of ranks changes them.
         """
         raise NotImplementedError
+
+    def readings(self) -> dict[str, Tensor]:
+        """Numbers to log beside the losses."""
+        return {}
+
+    def inspect(self) -> dict[str, float]:
+        """Called at each snapshot, to warn of what has gone wrong. Returns scores to log."""
+        return {}
 
     def progress(self) -> dict[str, Any]:
         """All that training has changed. Data order and random numbers follow from the images seen."""
@@ -102,10 +120,10 @@ class TrainingModule(pl.LightningModule):
 
     def training_step(self, batch: Batch) -> None:
         if not self.steps:
-            self._prepare(self._inputs(batch))
+            self._prepare(batch)
             self.clock.resume()
-        inputs = self._inputs(batch)
-        for step in self.steps:
+        due = [step for step in self.steps if self.clock.images // self.batch_size % step.phase.every == 0]
+        for step, inputs in zip(due, self._inputs(batch, due), strict=True):
             step(inputs)
         if self.device.type == "cuda":
             self._running.append(torch.cuda.current_stream().record_event())
@@ -113,14 +131,14 @@ class TrainingModule(pl.LightningModule):
                 self._running.popleft().synchronize()
         self.clock.advance(self.batch_size)
 
-    def _inputs(self, batch: Batch) -> Batch:
+    def _inputs(self, batch: Batch, steps: Sequence[FastStep]) -> list[Batch]:
         self.schedule(self.clock.images)
         shared, own = np.random.SeedSequence([self.settings.seed, self.clock.images]).generate_state(2).tolist()
         self._seed(shared)
         ranks, rank = self.trainer.world_size, self.global_rank
-        drawn = {name: rows.chunk(ranks)[rank] for name, rows in self.draw(self.batch_size).items()}
+        drawn = [self.draw(self.batch_size, step.phase.name) for step in steps]
         self._seed(own + rank)  # for dropout
-        return batch | drawn
+        return [batch | {name: rows.chunk(ranks)[rank] for name, rows in each.items()} for each in drawn]
 
     def _seed(self, seed: int) -> None:
         if self.device.type == "cpu":
@@ -146,6 +164,15 @@ class TrainingModule(pl.LightningModule):
         steps = [FastStep(phase, self.form) for phase in self.phases()]
         for step, saved in zip(steps, self._saved_steps, strict=False):
             step.load_state_dict(saved)
-        for step in steps:
-            step.prepare(example)
+        fast_step.prepare(steps, self._inputs(example, steps))
         return steps
+
+
+def inherit(asked: Mapping[str, Any], init: Model | None, names: Iterable[str]) -> dict[str, Any]:
+    """The settings that the user gave, and `init`'s values for `names`, which they may not contradict."""
+    given = {name: value for name, value in asked.items() if value is not None}
+    inherited = {name: init.config[name] for name in names} if init else {}
+    for name, value in inherited.items():
+        if given.get(name, value) != value:
+            raise UserError(f"model.{name}={given[name]} does not fit init=, which has {value}.")
+    return given | inherited

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from torch import Tensor
 
 from anigen.errors import UserError
 from anigen.training.journal import Journal
@@ -46,19 +47,22 @@ class Progress(pl.Callback):
         module, clock = self._module, self._module.clock
         if clock.images == self._last_row[0]:
             return
-        losses = {
-            step.phase.name: float(module.trainer.strategy.reduce(step.take_loss(reset))) for step in module.steps
-        }
+        losses = {name: float(module.trainer.strategy.reduce(mean)) for name, mean in self._means(reset).items()}
         clock.advance()
         if not all(map(math.isfinite, losses.values())):
             raise Diverged(clock.kimg)
         if self._journal:
             row = {"kimg": clock.kimg, "seconds": round(clock.seconds, 3), **losses}
+            row |= {name: float(value) for name, value in module.readings().items()}
             row["images_per_second"] = round(self._speed(self._last_row), 1)
             if module.device.type == "cuda":
                 row["memory_gb"] = round(torch.cuda.memory_reserved() / 1e9, 2)
             self._journal.record(row)
-        self._losses, self._last_row = losses, (clock.images, clock.seconds)
+        self._losses, self._last_row = self._losses | losses, (clock.images, clock.seconds)
+
+    def _means(self, reset: bool) -> dict[str, Tensor]:
+        means = {step.phase.name: step.take_loss(reset) for step in self._module.steps}
+        return {name: mean for name, mean in means.items() if mean is not None}
 
     def clear(self) -> None:
         """Make way for a message."""
@@ -77,8 +81,9 @@ class Progress(pl.Callback):
         module, clock = self._module, self._module.clock
         speed = self._speed(self._start)
         left = max(0, min(clock.seconds_left, clock.images_left / speed))
-        losses = self._losses or {step.phase.name: float(step.take_loss(reset=False)) for step in module.steps}
-        parts = [f"{clock.kimg:,.1f} kimg", *(f"{name} {loss:.4f}" for name, loss in losses.items())]
+        losses = self._losses or {name: float(mean) for name, mean in self._means(reset=False).items()}
+        shown = [step.phase.name for step in module.steps if step.phase.every == 1]  # the line has to fit a terminal
+        parts = [f"{clock.kimg:,.1f} kimg", *(f"{name} {losses[name]:.4f}" for name in shown)]
         parts.append(f"{speed:,.{0 if speed > 10 else 2}f} images/s")
         if module.device.type == "cuda":
             parts.append(f"{torch.cuda.memory_reserved() / 1e9:.1f} GB")

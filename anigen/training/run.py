@@ -40,17 +40,22 @@ class Run:
     def preview(self, images: int) -> Path:
         return self.folder / "samples" / f"{_kimg_name(images)}.png"
 
+    def holds_files(self) -> bool:
+        """Besides the lock, and what an interrupted write leaves."""
+        return any(
+            path.is_file() and path.name != LOCK and path.suffix != ".partial" for path in self.folder.rglob("*")
+        )
+
     def check_unused(self) -> None:
         """A new run may start in an empty folder, or over a start that saved nothing."""
-        config = self.folder / "config.yaml"
-        ours = config.is_file() and config.read_bytes().startswith(_HEADER.encode())
-        if not ours and any(path.name != LOCK and path.suffix != ".partial" for path in self.folder.glob("*")):
-            raise UserError(f"{self.folder} holds files that are not a run. Choose another run=.")
         if self.export.exists() or any(self.checkpoint.parent.glob("*.safetensors")):
             raise UserError(
                 f"{self.folder} holds a model, but no {self.checkpoint.name} to continue from. "
                 f"Start from its weights with init={self.folder} and another run=."
             )
+        config = self.folder / "config.yaml"
+        if self.holds_files() and not (config.is_file() and config.read_bytes().startswith(_HEADER.encode())):
+            raise UserError(f"{self.folder} holds files that are not a run. Choose another run=.")
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
         text = yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True)

@@ -19,6 +19,7 @@ class Recipe:
     model: dict[str, Any]
     batch: int
     kimg: float
+    max_tags: int = 0  # in the vocabulary
 
 
 class Data(Settings):
@@ -89,6 +90,8 @@ class Training(Settings):
         asked = self.model_dump(mode="json")
         recipe = {name: asked[name] for name in ("init", "checkpoint", "size", "resolution", "batch", "seed", "model")}
         before = flatten(stored)
+        if (family := stored["model"]["family"]) != self.model["family"]:
+            raise UserError(f"{self.run} is a {family} run. Add model={family}, or choose another run=.")
         conflicts = [
             f"{name}={value} (the run has {before.get(name)})"
             for name, value in flatten(recipe).items()

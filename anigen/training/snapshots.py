@@ -43,7 +43,7 @@ class Snapshots:
     def take(self, judged: bool = True) -> None:
         module, run, clock = self._module, self._run, self._module.clock
         pictures = self._preview()
-        scores = dict(self._judge(module.sampled, pictures)) if judged else {}
+        scores = {**self._judge(module.sampled, pictures), **module.inspect()} if judged else {}
         numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
         self._journal.record({"kimg": clock.kimg, "seconds": round(clock.seconds, 3), **numbers})
         self._journal.plot()

@@ -5,6 +5,7 @@ its calls to autograd included, into one flat graph with nothing left to differe
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +16,13 @@ from torch.utils import _pytree as pytree
 from anigen.training import layout
 
 Result = TypeVar("Result")
+
+_tracing = ContextVar("tracing", default=False)
+
+
+def active() -> bool:
+    """Whether the running forward pass is being traced, and so should take the form that compiles best."""
+    return _tracing.get()
 
 
 class _Bound(nn.Module):
@@ -49,7 +57,11 @@ def compile_with_gradients(
         return outputs
 
     weights = [tensor.detach() for tensor in state.values()]
-    graph = make_fx(flat, tracing_mode="fake")(*weights, *examples)
+    token = _tracing.set(True)
+    try:
+        graph = make_fx(flat, tracing_mode="fake")(*weights, *examples)
+    finally:
+        _tracing.reset(token)
     layout.feed_convolutions_channels_last(graph.graph)
     graph.graph.eliminate_dead_code()
     graph.recompile()
