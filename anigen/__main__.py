@@ -2,7 +2,8 @@ from anigen.commands.runner import dispatch
 
 
 def main() -> None:
-    dispatch("anigen", {name: f"anigen.commands.{name}" for name in ("train", "sample", "evaluate", "tags")})
+    modules = "train", "sample", "evaluate", "tags", "import_", "export"
+    dispatch("anigen", {name.rstrip("_"): f"anigen.commands.{name}" for name in modules})
 
 
 if __name__ == "__main__":

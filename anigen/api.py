@@ -14,7 +14,10 @@ if TYPE_CHECKING:  # torch takes seconds to import, and neither --help nor a pac
 # A stored model names its family, never a class: this table alone decides what code runs.
 FAMILIES = {
     "diffusion": ("anigen.diffusion.model:DiffusionModel", "anigen.diffusion.module:DiffusionModule"),
+    "stylegan": ("anigen.stylegan.model:StyleGanModel", "anigen.stylegan.module:StyleGanModule"),
 }
+# Each turns the contents of another tool's file into a model, or returns None.
+IMPORTERS = ("anigen.stylegan.importing:convert",)
 
 
 def load(path: str | os.PathLike[str], checkpoint: str | None = None, device: str = "auto") -> "Model":
@@ -27,6 +30,23 @@ def load(path: str | os.PathLike[str], checkpoint: str | None = None, device: st
 
     file = Run(Path(path).expanduser()).weights(checkpoint)
     return export.load(file, model_class).to(hardware.pick_device(device))
+
+
+def import_model(path: Path) -> "Model":
+    """The model in another tool's file."""
+    from anigen.training import foreign
+
+    contents = foreign.read(path)
+    for importer in map(pkgutil.resolve_name, IMPORTERS):
+        try:
+            model: Model | None = importer(contents)
+        except UserError as error:
+            raise UserError(f"Cannot import {path}: {error}") from None
+        except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+            raise UserError(f"Cannot import {path}: it is not laid out as its format should be ({error!r}).") from None
+        if model:
+            return model
+    raise UserError(f"{path} holds no model that anigen can import. `anigen import --help` lists those.")
 
 
 def model_class(family: str) -> "type[Model]":

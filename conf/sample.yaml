@@ -14,3 +14,10 @@ seeds: 0-15       # one picture each, such as 7 or 0-15,42
 out: null         # by default a new folder under samples/
 overwrite: false  # allow replacing pictures that were made with other settings
 device: auto      # or cpu, cuda, cuda:1, mps
+
+# A StyleGAN's figures. Several truncations, such as truncation=0,0.5,1, make a sheet with a row for each seed.
+mix: null         # seeds that lend their styles, one column each, such as 100-103
+layers: null      # which styles they lend, coarsest first, such as 0-3; by default the fine ones
+video: null       # mp4 or gif: a loop through the seeds
+frames: null      # from one seed to the next: 25
+fps: null         # 25

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import command, train, write_drawings
+from tests.helpers import command, train, train_gan, write_drawings
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,6 +45,17 @@ def dataset(tmp_path_factory):
 def trained(dataset, tmp_path_factory):
     """A run of twelve steps, with a snapshot after six."""
     return train(dataset, tmp_path_factory.mktemp("trained") / "run", kimg=0.096, snapshot_kimg=0.048)
+
+
+@pytest.fixture(scope="session")
+def gan(dataset, tmp_path_factory):
+    """A StyleGAN run of twenty steps."""
+    return train_gan(dataset, tmp_path_factory.mktemp("gan") / "run", kimg=0.16)
+
+
+@pytest.fixture(scope="session")
+def tagged_gan(dataset, tmp_path_factory):
+    return train_gan(dataset, tmp_path_factory.mktemp("tagged_gan") / "run", model__conditional=True)
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,14 @@ SMALL = {
     "logger": "none",
     "trainer__accelerator": "cpu",
 }
+# SMALL's changes for a StyleGAN, with every phase on.
+GAN = {
+    "model__attention": None,
+    "model__warmup_steps": None,
+    "model": "stylegan",
+    "model__widths": "[16,16,8]",
+    "model__path_weight": 2,
+}
 
 
 class MakesFolder:
@@ -48,6 +56,10 @@ def command(name, /, *flags, **settings):
 def train(data, run, *flags, **settings):
     command("train", *flags, **{**SMALL, "data__path": data, "run": run, "kimg": 0.016, **settings})
     return Path(run)
+
+
+def train_gan(data, run, **settings):
+    return train(data, run, **GAN | settings)
 
 
 def start_training(data, run, **settings):

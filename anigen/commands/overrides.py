@@ -1,5 +1,6 @@
 """The command line as people type it, put into Hydra's grammar."""
 
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -12,13 +13,16 @@ from hydra.types import RunMode
 from anigen.errors import UserError
 
 # Taken as typed. Hydra's grammar would refuse or change commas, brackets, apostrophes, `null` and Japanese.
-TEXT = {"prompt", "negative", "seeds", "columns", "checkpoint", "find", "name", "logger.project", "logger.entity"}
-PATHS = {"source", "out", "run", "init", "tags", "data", "data.path", "extractor", "evaluate.extractor"}
+TEXT = {"prompt", "negative", "columns", "checkpoint", "find", "name", "logger.project", "logger.entity"}
+LISTS = {"seeds", "truncation", "mix", "layers"}
+PATHS = {"file", "source", "out", "run", "init", "tags", "data", "data.path", "extractor", "evaluate.extractor"}
 _SWEPT = {"data.path", "init", "checkpoint"}  # under -m, a comma in these parts a sweep's values
 _SWEEP_FLAGS = {"-m", "--multirun"}
 
 
-def for_hydra(arguments: Sequence[str]) -> list[str]:
+def for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
+    if command == "import" and not any(argument.startswith("file=") for argument in arguments):
+        arguments = _with_file_named(arguments)
     sweep = bool(_SWEEP_FLAGS & set(arguments))
     given = [_quoted(argument, sweep) for argument in arguments if argument not in _SWEEP_FLAGS]
     if not sweep:
@@ -28,11 +32,17 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     return ["--multirun", *given, f"hydra.job.config.override_dirname.exclude_keys=[{fixed}]"]
 
 
+def _with_file_named(arguments: Sequence[str]) -> list[str]:
+    """The first argument that is no setting is the file, whose name may hold an equals sign."""
+    files = [each for each in arguments if not each.startswith("-") and ("=" not in each or os.path.isfile(each))]  # noqa: PTH113
+    return [f"file={argument}" if argument in files[:1] else argument for argument in arguments]
+
+
 def _quoted(argument: str, sweep: bool) -> str:
     name, equals, value = argument.partition("=")
     if not equals and not argument.startswith(("-", "~")) and not {"-c", "--cfg"} & set(sys.argv):
         raise UserError(f'"{argument}" is not name=value. Put a value with spaces in quotes: prompt="blue hair".')
-    if name not in TEXT | PATHS:
+    if name not in TEXT | LISTS | PATHS:
         return argument
     value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # not an interpolation
     parts = value.split(",") if sweep and name in _SWEPT else [value]

@@ -29,7 +29,7 @@ def dispatch(program: str, commands: Mapping[str, str]) -> None:
 
 def run(module: str, arguments: Sequence[str] | None = None) -> None:
     """Call the module's `main` with conf/<its last name>.yaml. It is imported late, so that mistakes show at once."""
-    name = module.rpartition(".")[2]
+    name = module.rpartition(".")[2].rstrip("_")
     arguments = sys.argv[1:] if arguments is None else arguments
     if {"-h", "--help"} & set(arguments):
         return print(usage.command_help(name, arguments))
@@ -43,7 +43,7 @@ def run(module: str, arguments: Sequence[str] | None = None) -> None:
             importlib.import_module(module).main(OmegaConf.to_container(config, resolve=True))
 
     with _reported(name):
-        sys.argv = [typed[0], *overrides.for_hydra(arguments)]
+        sys.argv = [typed[0], *overrides.for_hydra(name, arguments)]
         try:
             job()
         finally:

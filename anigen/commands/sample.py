@@ -3,7 +3,7 @@
 import itertools
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from PIL import Image
 from tqdm import tqdm
 
 from anigen.commands.loading import ModelCommand
+from anigen.data.animations import save_animation
 from anigen.data.grids import grid, save_png
 from anigen.errors import UserError
 from anigen.files import locked
 from anigen.settings import UserPath
 from anigen.training import hardware
-from anigen.training.model import parse_seeds
+from anigen.training.model import Figure, parse_seeds
 
 log = logging.getLogger(__name__)
 
@@ -32,29 +33,60 @@ class Sample(ModelCommand):
 
 def main(values: dict[str, Any]) -> None:
     settings, options = Sample.split(values)
-    seeds = list(dict.fromkeys(parse_seeds(settings.seeds)))
+    seeds = parse_seeds(settings.seeds)
     model = settings.load()
-    pictures = model.stream(settings.prompt, seeds, **options)
     parameters = {
         "prompt": ", ".join(model.vocabulary.parse(settings.prompt)),
         **model.Sampling.parse(options).model_dump(mode="json"),
         "model": model.provenance["hash"],
     }
     out = settings.out or _new_folder()
-    files = {out / f"{seed:06d}.png": parameters | {"seed": seed} for seed in seeds}
-    sheet, sheet_parameters = out / "grid.png", parameters | {"seeds": seeds[:_IN_GRID]}
     with locked(out), hardware.device_errors("Lower batch=, or use device=cpu."):
-        if not settings.overwrite:
-            for path, wanted in files.items():
-                _check_free(path, wanted)
-            _check_free(sheet, parameters)  # more seeds of the same settings may redraw it
-        shown: list[Image.Image] = []
-        for path, picture in zip(files, tqdm(pictures, "Sampling", len(seeds), leave=False, disable=None), strict=True):
-            save_png(path, picture, json.dumps(files[path], ensure_ascii=False))
-            if len(shown) < _IN_GRID:
-                shown.append(picture)
-        save_png(sheet, grid(shown), json.dumps(sheet_parameters, ensure_ascii=False))
+        if figure := model.figure(settings.prompt, seeds, **options):
+            _write_figure(figure, out, parameters | {"seeds": seeds}, settings.overwrite)
+        else:
+            seeds = list(dict.fromkeys(seeds))
+            _write_pictures(model.stream(settings.prompt, seeds, **options), seeds, out, parameters, settings.overwrite)
+
+
+def _write_pictures(
+    pictures: Iterable[Image.Image], seeds: list[int], out: Path, parameters: dict[str, Any], overwrite: bool
+) -> None:
+    files = {out / f"{seed:06d}.png": parameters | {"seed": seed} for seed in seeds}
+    sheet = out / "grid.png"
+    if not overwrite:
+        for path, wanted in files.items():
+            _check_free(path, wanted)
+        _check_free(sheet, parameters)  # more seeds of the same settings may redraw it
+    shown: list[Image.Image] = []
+    for path, picture in zip(files, _with_progress(pictures, len(seeds)), strict=True):
+        _save(path, picture, files[path])
+        if len(shown) < _IN_GRID:
+            shown.append(picture)
+    _save(sheet, grid(shown), parameters | {"seeds": seeds[:_IN_GRID]})
     log.info(f"Wrote {len(seeds):,} picture{'s' * (len(seeds) > 1)} and {sheet}")
+
+
+def _write_figure(figure: Figure, out: Path, parameters: dict[str, Any], overwrite: bool) -> None:
+    """A video's settings are recorded in the sheet of its key pictures, which is written first."""
+    sheet = out / "grid.png"
+    video = out / f"loop.{figure.loop.suffix}" if figure.loop else None
+    if not overwrite:
+        _check_free(sheet, parameters)
+        if video and video.exists() and not sheet.exists():
+            raise UserError(f"{video} was made with unknown settings. Choose another out=, or add overwrite=true.")
+    _save(sheet, figure.sheet, parameters)
+    if figure.loop and video:
+        save_animation(video, _with_progress(figure.loop.frames, figure.loop.length), figure.loop.fps)
+    log.info(f"Wrote {sheet}{f' and {video}' if video else ''}")
+
+
+def _with_progress(pictures: Iterable[Image.Image], count: int) -> Iterator[Image.Image]:
+    return iter(tqdm(pictures, "Sampling", count, leave=False, disable=None))
+
+
+def _save(path: Path, picture: Image.Image, parameters: Mapping[str, Any]) -> None:
+    save_png(path, picture, json.dumps(parameters, ensure_ascii=False))
 
 
 def _new_folder() -> Path:

@@ -1,0 +1,57 @@
+"""`anigen import`: another tool's model as a run folder, to sample or to fine-tune."""
+
+import logging
+from typing import Any
+
+from anigen import api
+from anigen.commands import usage
+from anigen.data.grids import grid, save_png
+from anigen.errors import UserError
+from anigen.files import atomic, locked, write_text
+from anigen.settings import Settings, UserPath, sides
+from anigen.training import export
+from anigen.training.card import model_card, parameter_count
+from anigen.training.model import to_pictures
+from anigen.training.run import Run
+
+log = logging.getLogger(__name__)
+
+_PREVIEWS = 4
+
+
+class Import(Settings):
+    file: UserPath
+    out: UserPath
+    overwrite: bool
+
+
+def main(values: dict[str, Any]) -> None:
+    settings = Import.parse(values)
+    run = Run(settings.out)
+    with locked(run.folder):
+        model = api.import_model(settings.file)
+        provenance = {**model.provenance, "name": settings.file.stem, "size": "base", "kimg": 0, "scores": {}}
+        _check_free(run, export.weights_hash(model), settings.overwrite)
+        tags = [model.tags[i : i + 1] or model.tags[:1] for i in range(_PREVIEWS)]
+        pictures = [picture for batch in model.generate(range(_PREVIEWS), tags, {}) for picture in to_pictures(batch)]
+        with atomic(run.export) as file:
+            file.write(export.serialise(model, provenance))
+        save_png(run.export.with_name("grid.png"), grid(pictures))
+        prompt = ", ".join(tags[0])
+        write_text(run.export.with_name("README.md"), model_card(model, provenance, prompt))
+    log.info(
+        f"Imported {provenance['imported']}: {parameter_count(model) / 1e6:.1f}M parameters, "
+        f"{sides(model.resolution)}. To sample:\n  {usage.command_line('sample', run=run.folder, prompt=prompt)}"
+    )
+
+
+def _check_free(run: Run, weights_hash: str, overwrite: bool) -> None:
+    if not run.export.exists():
+        if run.holds_files():
+            raise UserError(f"{run.folder} is not empty. Choose another out=.")
+        return
+    there = export.describe(run.export).provenance
+    if "imported" not in there:
+        raise UserError(f"{run.folder} holds a trained run, which an import never replaces. Choose another out=.")
+    if there["hash"] != weights_hash and not overwrite:
+        raise UserError(f"{run.folder} holds another import. Choose another out=, or add overwrite=true.")

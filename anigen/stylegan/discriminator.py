@@ -1,0 +1,85 @@
+"""The residual discriminator."""
+
+import itertools
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from anigen.stylegan import ops
+from anigen.stylegan.config import Architecture
+from anigen.stylegan.layers import GAIN, Dense, Mapping, Weights
+
+GROUP = 4  # pictures whose spread the discriminator sees
+
+
+def group_size(batch: int) -> int:
+    """The divisor of the batch that is nearest to GROUP. A picture is alone only in a batch of one."""
+    sizes = (size for size in range(2, batch + 1) if batch % size == 0)
+    return min(sizes, key=lambda size: abs(size - GROUP), default=1)
+
+
+def minibatch_stddev(x: Tensor, group: int) -> Tensor:
+    """For each picture, (B,), the mean standard deviation of its group's features.
+
+    Groups are neighbours in the batch, so that splitting it among devices leaves them as they are.
+    """
+    groups = x.reshape(-1, group, x.shape[1:].numel())
+    variance = (groups - groups.mean(1, keepdim=True)).square().mean(1)
+    return (variance + 1e-8).sqrt().mean(1, keepdim=True).expand(-1, group).flatten()
+
+
+class Block(nn.Module):
+    """Halves the sides. The 1/√2 on the sum of its branches cancels one's gain, and scales the other's weight."""
+
+    def __init__(self, inputs: int, outputs: int, limit: float | None) -> None:
+        super().__init__()
+        self.limit = limit
+        self.conv0 = Weights(inputs, inputs, 3, 3)
+        self.conv1 = Weights(outputs, inputs, 3, 3)
+        self.skip = Weights(outputs, inputs, bias=None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skip = F.linear(ops.downsample(x), self.skip.scaled(1 / GAIN)[0].to(x.dtype))
+        x = ops.activate(ops.convolve(x, *self.conv0.scaled(GAIN)), self.limit)
+        x = ops.convolve(ops.blur(x, padding=2), *self.conv1.scaled(), down=True)
+        return ops.activate(x, self.limit and self.limit / GAIN) + skip
+
+
+class Discriminator(nn.Module):
+    """With tags, its logit is a projection on their embedding (Miyato and Koyama 2018)."""
+
+    def __init__(self, config: Architecture, resolution: tuple[int, int], tags: int) -> None:
+        super().__init__()
+        assert config.d_widths
+        widths, last = config.d_widths[::-1], config.d_widths[0]
+        self.limit = config.clamp
+        self.from_rgb = Weights(widths[0], 3)
+        self.blocks = nn.ModuleList(Block(*pair, config.clamp) for pair in itertools.pairwise(widths))
+        self.conv = Weights(last, last + 1, 3, 3)
+        self.fc = Dense(last, last * math.prod(config.shapes(resolution)[0]))
+        self.out = Dense(last if tags else 1, last)
+        self.mapping = Mapping(0, tags, last, config.d_mapping_layers) if tags else None
+
+    def freezable(self) -> list[nn.Module]:
+        """The layers in the order that Freeze-D counts them (Mo et al. 2020)."""
+        return [self.from_rgb, *(layer for block in self.blocks for layer in block.children())]
+
+    def forward(self, pictures: Tensor, tags: Tensor, group: int, dtype: torch.dtype | None = None) -> Tensor:
+        """Pictures (B, 3, H, W) to logits (B,), with `dtype` for the activations before the head."""
+        x = ops.aligned(pictures.permute(0, 2, 3, 1).to(dtype or pictures.dtype))
+        weight, bias = self.from_rgb.scaled(GAIN)
+        assert bias is not None
+        rows = torch.addmm(bias.to(x.dtype), x.flatten(0, 2), ops.aligned(weight).to(x.dtype).T)
+        x = ops.activate(rows, self.limit).unflatten(0, x.shape[:3])
+        for block in self.blocks:
+            x = block(x)
+        spread = minibatch_stddev(x.to(pictures.dtype), group).to(x.dtype)
+        x = ops.aligned(torch.cat([x, spread[:, None, None, None].expand(*x.shape[:3], 1)], 3))
+        weight, bias = self.conv.scaled(GAIN)
+        x = ops.activate(ops.convolve(x, ops.aligned(weight, 1), bias), self.limit).to(pictures.dtype)
+        output: Tensor = self.out(ops.activate(self.fc(x.permute(0, 3, 1, 2).flatten(1), GAIN)))
+        if self.mapping:
+            output = output * self.mapping(None, tags) / math.sqrt(output.shape[1])
+        return output.sum(1)

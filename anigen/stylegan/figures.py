@@ -1,0 +1,109 @@
+"""Sampling's options, and the figures that relate several styles: truncation sweeps, mixing grids and loops."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+import torch
+from PIL import Image
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from torch import Tensor
+
+from anigen.data.grids import grid
+from anigen.errors import UserError
+from anigen.settings import Settings
+from anigen.training.model import Figure, Loop, parse_seeds, to_pictures
+
+if TYPE_CHECKING:
+    from anigen.stylegan.model import StyleGanModel
+
+_MOST_PIXELS = 2**27  # in a sheet
+_COARSE_STYLES = 4  # up to 8 px: pose and outline
+
+
+def _numbers(value: object) -> object:
+    if isinstance(value, str):
+        return value.strip("[]").split(",")
+    return [value] if isinstance(value, int | float) else value
+
+
+def _text(value: object) -> object:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(map(str, value))
+    return None if value is None else str(value)
+
+
+Ranges = Annotated[str | None, BeforeValidator(_text)]
+
+
+class Sampling(Settings):
+    truncation: Annotated[tuple[float, ...], BeforeValidator(_numbers), Field(min_length=1)] = (1.0,)
+    mix: Ranges = None
+    layers: Ranges = None
+    video: Literal["mp4", "gif"] | None = None
+    frames: PositiveInt = 25
+    fps: int = Field(25, ge=1, le=50)
+    batch: PositiveInt | None = 1
+
+    @property
+    def is_figure(self) -> bool:
+        return any(self._figures())
+
+    def _figures(self) -> list[bool]:
+        return [len(self.truncation) > 1, self.mix is not None, self.video is not None]
+
+    @model_validator(mode="after")
+    def _check_figure(self) -> Self:
+        if sum(self._figures()) > 1:
+            raise ValueError("Ask for one of these at a time: several truncations, mix= or video=")
+        for name, needed in (("layers", "mix"), ("frames", "video"), ("fps", "video")):
+            if getattr(self, needed) is None and getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name}= has no effect without {needed}=")
+        return self
+
+
+def compose(model: "StyleGanModel", tags: Sequence[str], seeds: Sequence[int], settings: Sampling) -> Figure:
+    def pictures(styles: Iterable[Tensor]) -> Iterator[Image.Image]:
+        return (picture for batch in model.render(styles, settings.batch) for picture in to_pictures(batch))
+
+    def styles(seeds: Sequence[int]) -> list[Tensor]:
+        return [model.styles(seed, tags, psi) for seed in seeds for psi in settings.truncation]
+
+    donors = [] if settings.mix is None else parse_seeds(settings.mix, "mix")
+    cells = (len(seeds) + 1) * (len(donors) + 1) if donors else len(seeds) * len(settings.truncation)
+    if cells * max(model.resolution[0] * model.resolution[1], 128**2) > _MOST_PIXELS:
+        raise UserError(f"A sheet of {cells:,} pictures is too large. Give fewer seeds.")
+    keys = styles(seeds)
+    if donors:
+        mixed = mixing(keys, styles(donors), _layers(settings.layers, model.generator.styles))
+        return Figure(grid([Image.new("RGB", model.resolution, "white"), *pictures(mixed)], len(donors) + 1))
+    if not settings.video:
+        return Figure(grid(list(pictures(keys)), len(settings.truncation)))
+    if len(seeds) < 2:
+        raise UserError("A video moves between pictures. Give at least two seeds, such as seeds=0-7.")
+    frames = pictures(spline(keys, settings.frames))
+    return Figure(grid(list(pictures(keys))), Loop(frames, len(seeds) * settings.frames, settings.fps, settings.video))
+
+
+def mixing(rows: Sequence[Tensor], columns: Sequence[Tensor], layers: Sequence[int]) -> Iterator[Tensor]:
+    """The columns' own styles; then each row's own, and each row's with `layers` taken from each column."""
+    yield from columns
+    for row in rows:
+        yield row
+        for column in columns:
+            yield torch.stack([column[i] if i in layers else own for i, own in enumerate(row)])
+
+
+def spline(keys: Sequence[Tensor], frames: int) -> Iterator[Tensor]:
+    """A closed Catmull–Rom spline: it passes through each key, `frames` apart, without a jolt."""
+    for i in range(len(keys)):
+        a, b, c, d = (keys[(i + offset) % len(keys)] for offset in (-1, 0, 1, 2))
+        for t in (frame / frames for frame in range(frames)):
+            yield b + t / 2 * (c - a + t * (2 * a - 5 * b + 4 * c - d + t * (3 * (b - c) + d - a)))
+
+
+def _layers(asked: str | None, count: int) -> Sequence[int]:
+    if asked is None:
+        return range(min(_COARSE_STYLES, count // 2), count)
+    if max(layers := parse_seeds(asked, "layers")) >= count:
+        raise UserError(f"layers={asked}: this model has the layers 0-{count - 1}, coarsest first.")
+    return layers

@@ -1,0 +1,112 @@
+"""A StyleGAN, as it is exported and sampled."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from anigen.data.tags import Vocabulary
+from anigen.errors import UserError
+from anigen.settings import sides
+from anigen.stylegan import figures
+from anigen.stylegan.config import Architecture
+from anigen.stylegan.discriminator import Discriminator
+from anigen.stylegan.generator import Generator
+from anigen.training.model import Figure, Model, Seeds, parse_seeds, to_uint8
+from anigen.workers import chunks
+
+_BULK_PIXELS = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}  # in one batch, when `batch` is None
+_PROBES = 256  # latents whose mean style is the centre for a prompt
+
+
+class StyleGanModel(Model):
+    """The averaged generator. The discriminator is kept with it, so that any export can be fine-tuned."""
+
+    family = "stylegan"
+    Sampling = figures.Sampling
+    unguided: Mapping[str, Any] = {"truncation": 1}  # type: ignore[misc]
+    summary = "A StyleGAN2 for anigen: the generator, and its discriminator where there is one."
+
+    def __init__(self, config: Mapping[str, Any], resolution: tuple[int, int], vocabulary: Vocabulary) -> None:
+        super().__init__(config, resolution, vocabulary)
+        self.settings = Architecture.parse(
+            {name: value for name, value in config.items() if name in Architecture.model_fields}, "model."
+        )
+        networks = self.settings, resolution, len(vocabulary)
+        self.generator = Generator(*networks)
+        self.discriminator = Discriminator(*networks) if self.settings.d_widths else None
+
+    def check_trainable(self, resolution: tuple[int, int]) -> None:
+        if not self.discriminator:
+            raise UserError("init= has no discriminator, which training needs too. Import a file that holds both.")
+        if resolution != self.resolution:
+            raise UserError(
+                f"resolution={sides(resolution)} does not fit init=, which draws at {sides(self.resolution)}. "
+                "Leave it out."
+            )
+
+    def adopt(self, other: Model) -> None:
+        """New tags start without effect."""
+        weights = other.state_dict()
+        for name, ours in self.state_dict().items():
+            if name.endswith("embed.weight"):  # which is scaled by the number of tags as it is used
+                known = len(other.vocabulary)
+                columns = weights[name] * math.sqrt(ours.shape[1] / known)
+                weights[name] = torch.nn.functional.pad(columns, (0, ours.shape[1] - known))
+        self.load_state_dict(weights)
+
+    def generate(
+        self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, Any]
+    ) -> Iterator[Tensor]:
+        settings = figures.Sampling.parse(options)
+        if settings.is_figure:
+            raise UserError("A sweep, mix= or video= makes one figure, not a picture for each seed: use `figure`.")
+        (psi,) = settings.truncation
+        styles = (self.styles(seed, own, psi) for seed, own in zip(seeds, tags, strict=True))
+        return self.render(styles, settings.batch)
+
+    def figure(self, prompt: str = "", seeds: Seeds = 0, **options: Any) -> Figure | None:
+        tags = self.vocabulary.parse(prompt)
+        settings = figures.Sampling.parse(options)
+        return figures.compose(self, tags, parse_seeds(seeds), settings) if settings.is_figure else None
+
+    def portable(self, kind: str) -> bytes:
+        if kind != "onnx":
+            return super().portable(kind)
+        from anigen.stylegan.to_onnx import to_onnx
+
+        return to_onnx(self)
+
+    def latent(self, seed: int, count: int = 1) -> Tensor:
+        """(count, z_dim), drawn as NVIDIA's tools draw it, so that an imported model keeps its seeds."""
+        z = np.random.RandomState(seed).randn(count, self.settings.z_dim)
+        return torch.from_numpy(z).float().to(self.device)
+
+    @torch.no_grad()
+    def styles(self, seed: int, tags: Sequence[str] = (), truncation: float = 1) -> Tensor:
+        """One picture's styles, (styles, w_dim)."""
+        row = torch.from_numpy(self.vocabulary.encode([tags])).float().to(self.device)
+        if self.vocabulary and self.provenance.get("imported") and not row.any():
+            raise UserError(f'This model draws only its classes. Name one, as in prompt="{self.tags[0]}".')
+        w: Tensor = self.generator.mapping(self.latent(seed), row)
+        if truncation != 1:
+            w = self.centre(row).lerp(w, truncation)
+        return w.expand(self.generator.styles, -1)
+
+    def centre(self, tags: Tensor) -> Tensor:
+        """The styles to truncate towards, (B, w_dim). The mean over all tags would wash a prompt out."""
+        if not self.vocabulary:
+            return self.generator.w_avg[None]
+        z = self.latent(0, _PROBES).repeat(tags.shape[0], 1)
+        w: Tensor = self.generator.mapping(z, tags[:, None].expand(-1, _PROBES, -1).flatten(0, 1))
+        return w.reshape(-1, _PROBES, w.shape[1]).mean(1)
+
+    @torch.no_grad()
+    def render(self, styles: Iterable[Tensor], batch: int | None = None) -> Iterator[Tensor]:
+        """Batches of uint8 pictures, one for each of `styles`."""
+        batch = batch or max(1, _BULK_PIXELS[self.device.type] // math.prod(self.resolution))
+        for part in chunks(styles, batch):
+            yield to_uint8(self.generator(torch.stack(part)))

@@ -1,0 +1,13 @@
+# Turn another tool's model into a run, to sample or to fine-tune. No code in the file is run.
+#
+#   anigen import network-snapshot.pkl out=runs/portraits
+#
+# It reads StyleGAN2: NVIDIA's PyTorch and TensorFlow pickles, and rosinality's checkpoints.
+
+defaults:
+  - _self_
+  - quiet
+
+file: null        # the model; its name alone will do
+out: null         # a new run folder
+overwrite: false  # allow replacing another import
