@@ -1,8 +1,9 @@
 """Writing files so that a crash, or a second command, cannot damage them."""
 
+import codecs
 import csv
 import hashlib
-import io
+import itertools
 import json
 import os
 import shutil
@@ -34,19 +35,23 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def printable(text: str) -> str:
+    """Bytes of a file's name that are not UTF-8 become escapes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
+        file.write(printable(text).encode())
 
 
-def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path, rows: Iterable[Sequence[object]], header: Sequence[str]) -> None:
     """Write a table in which a spreadsheet takes no text for a formula."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
-        for row in rows
-    )
-    write_text(path, text.getvalue())
+    with atomic(path) as file:
+        csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"), lineterminator="\n").writerows(
+            [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
+            for row in itertools.chain([header], rows)
+        )
 
 
 @contextmanager

@@ -26,10 +26,14 @@ def run(module: str, *arguments: object) -> float:
     return time.perf_counter() - start
 
 
+def real_data(name: str) -> Path:
+    if not (path := Path(os.environ.get("ANIGEN_DATA", "absent"), name)).exists():
+        sys.exit(f"Set ANIGEN_DATA to a folder that holds {name}. docs/figures.md describes it.")
+    return path
+
+
 def faces_archive() -> Path:
-    if "ANIGEN_DATA" not in os.environ:
-        sys.exit("Set ANIGEN_DATA to a folder that holds faces/anime_faces_64.tar: pictures and their tags.csv.")
-    return Path(os.environ["ANIGEN_DATA"], "faces", "anime_faces_64.tar")
+    return real_data("faces/anime_faces_64.tar")
 
 
 def faces() -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from benchmarks.common import faces_archive, report, run
+from benchmarks.common import faces_archive, real_data, report, run
 
 
 def usual_script(source: str, out: str, side: str, suffix: str) -> None:
@@ -21,7 +21,7 @@ def usual_script(source: str, out: str, side: str, suffix: str) -> None:
 
 
 def main() -> None:
-    pages = faces_archive().parent.parent / "illustrations" / "pepper_and_carrot.tar"
+    pages = real_data("illustrations/pepper_and_carrot.tar")
     for name, archive, copies, side, suffix in (
         ("faces", faces_archive(), 4, 64, "png"),
         ("pages", pages, 20, 256, "jpg"),

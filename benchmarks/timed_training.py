@@ -28,15 +28,16 @@ def main() -> None:
     def prepare_and_time(module: TrainingModule, example: Batch) -> None:
         prepare(module, example)
         if module.form.graphed and module.settings.run:
-            (step,) = module.steps
-            with step.undone():  # on one batch, with no loader and outside Lightning
-                step(example)
-                torch.cuda.synchronize()
-                start = time.perf_counter()
-                for _ in range(_BARE_STEPS):
-                    step(example)
-                torch.cuda.synchronize()
-                seconds = (time.perf_counter() - start) / _BARE_STEPS
+            seconds = 0.0
+            for step, inputs in zip(module.steps, module._inputs(example, module.steps), strict=True):
+                with step.undone():  # on one batch, with no loader and outside Lightning
+                    step(inputs)
+                    torch.cuda.synchronize()
+                    start = time.perf_counter()
+                    for _ in range(_BARE_STEPS):
+                        step(inputs)
+                    torch.cuda.synchronize()
+                    seconds += (time.perf_counter() - start) / _BARE_STEPS / step.phase.every
             (module.settings.run / "bare_step_seconds").write_text(str(seconds))
 
     def unlock_and_save(keeper: Keeper, snapshot: bool) -> None:

@@ -4,6 +4,7 @@
 
 defaults:
   - _self_
+  - selection
   - quiet
 
 source: null      # the pictures, with tags in same-name .txt or .json files, a CSV, or metadata.jsonl

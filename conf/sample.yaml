@@ -15,6 +15,10 @@ out: null         # by default a new folder under samples/
 overwrite: false  # allow replacing pictures that were made with other settings
 device: auto      # or cpu, cuda, cuda:1, mps
 
+drop_hands: false     # leave out pictures in which a detector finds a hand
+hand_detector: null   # a local YOLO model for that; by default deepghs' anime one on the Hub
+hand_threshold: 0.35
+
 # A StyleGAN's figures. Several truncations, such as truncation=0,0.5,1, make a sheet with a row for each seed.
 mix: null         # seeds that lend their styles, one column each, such as 100-103
 layers: null      # which styles they lend, coarsest first, such as 0-3; by default the fine ones

@@ -20,6 +20,7 @@ kimg: null           # stop after this many thousand images in all
 minutes: null        # or after this much training in all
 size: null           # tiny, small or base; tiny on a CPU, else base
 resolution: null     # 64, or width x height such as 128x256
+random_crop: null    # true crops pictures of another shape anywhere, instead of at the centre
 batch: null          # over all devices
 seed: 0
 dry_run: false       # only say what would be trained

@@ -2,7 +2,9 @@ from anigen.commands.runner import dispatch
 
 
 def main() -> None:
-    dispatch("python -m data_prep", {"pack": "data_prep.pack"})
+    dispatch(
+        "python -m data_prep", {name: f"data_prep.{name}" for name in ("pack", "crop", "tag", "inspect", "detector")}
+    )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ GAN = {
     "model": "stylegan",
     "model__widths": "[16,16,8]",
     "model__path_weight": 2,
+    "model__mixing": 0.9,
 }
 
 
@@ -49,7 +51,7 @@ def arguments(**settings):
 
 def command(name, /, *flags, **settings):
     """Run a command in this process."""
-    package = "data_prep" if name == "pack" else "anigen.commands"
+    package = "data_prep" if name in ("pack", "crop", "tag", "inspect", "detector") else "anigen.commands"
     runner.run(f"{package}.{name}", [*flags, *arguments(**settings)])
 
 
@@ -67,6 +69,13 @@ def start_training(data, run, **settings):
     given = arguments(**{**SMALL, "data__path": data, "run": run, **settings})
     line = [sys.executable, ROOT / "train.py", *given]
     return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None and time.monotonic() < deadline, process.kill() or process.stdout.read()
+        time.sleep(0.02)
 
 
 def refused(message):
@@ -113,16 +122,19 @@ def write_tar(path, files, mode="w"):
     return Path(path)
 
 
-def packed(folder):
-    """A dataset as the stock library reads it: each source's JSON, with its pixels."""
+def samples_of(folder):
+    """A dataset as the stock library reads it: each sample's JSON, with its key and pixels."""
     import webdataset
 
-    found = {}
+    found = []
     for sample in webdataset.WebDataset(sorted(map(str, Path(folder).glob("*.tar"))), shardshuffle=False):
-        record = json.loads(sample["json"])
         pixels = np.asarray(Image.open(io.BytesIO(sample.get("png") or sample["jpg"])))
-        found[record["source"]] = record | {"pixels": pixels}
+        found.append(json.loads(sample["json"]) | {"key": sample["__key__"], "pixels": pixels})
     return found
+
+
+def packed(folder):
+    return {sample["source"]: sample for sample in samples_of(folder)}
 
 
 def table(path):

@@ -132,7 +132,7 @@ def test_sampling_mistakes(trained, settings, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model": "vae"}, "diffusion$"),
+        ({"model": "vae"}, "stylegan$"),
         ({"modle": "diffusion"}, r"Did you mean model\?"),
         ({"size": "huge"}, "size=huge.*tiny"),
         ({"kimg": -1}, "kimg=-1"),
@@ -159,7 +159,12 @@ def test_an_unquoted_prompt_is_explained():
 
 @pytest.mark.parametrize(
     "choice",
-    [f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")] + ["size=tiny", "size=small", "size=base"],
+    [
+        f"{path.parent.name}={path.stem}"
+        for path in CONF.glob("*/*.yaml")
+        if path.parent.name not in ("crop", "detector")
+    ]
+    + ["size=tiny", "size=small", "size=base"],
 )
 def test_every_configuration_builds_on_the_drawings(choice, capsys):
     command("train", choice, dry_run=True)

@@ -85,7 +85,7 @@ def test_resolution_and_format_follow_the_pictures_unless_set():
 def test_a_table_can_lie_outside_the_source():
     write_files(".", {"source/a.png": flat("red"), "my tags.csv": "file,hair,eyes\na.png,red hair,red eyes"})
     assert packed(pack(tags="my tags.csv", columns="eyes,hair"))["a.png"]["tags"] == ["red eyes", "red hair"]
-    with refused("packed with tags=my tags.csv"):
+    with refused("made with tags=my tags.csv"):
         pack(columns="eyes,hair")
 
 
@@ -135,7 +135,7 @@ def test_a_pack_that_dies_at_any_rename_is_finished_by_the_next(survived, monkey
     if Path("out/manifest.json").exists():
         assert len(open_dataset("out")) == 2
     else:
-        with pytest.raises(UserError, match="not completely packed"):
+        with pytest.raises(UserError, match="not complete"):
             open_dataset("out")
     assert contents(pack()) == contents(pack(out="clean"))
 

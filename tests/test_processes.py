@@ -10,14 +10,7 @@ import pytest
 
 import anigen
 from anigen.workers import ordered_map
-from tests.helpers import assert_same_training, progress, start_training, table, train
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert process.poll() is None and time.monotonic() < deadline, process.kill() or process.stdout.read()
-        time.sleep(0.02)
+from tests.helpers import assert_same_training, progress, start_training, table, train, wait_for
 
 
 def test_after_kill_the_same_command_gives_the_uninterrupted_result(dataset):

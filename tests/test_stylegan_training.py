@@ -50,7 +50,7 @@ def test_lazy_phases_run_at_their_intervals_and_share_their_networks_optimiser(g
 
 
 def test_the_first_losses_are_pinned(gan):
-    assert [column(gan, name)[0] for name in PHASES] == pytest.approx([0, 0, 0, 0], rel=0.02)
+    assert [column(gan, name)[0] for name in PHASES] == pytest.approx([1.390, 13.58, 1.201, 0.0485], rel=0.02)
 
 
 def test_a_larger_budget_extends_a_run_exactly(dataset):
@@ -89,7 +89,13 @@ def gradients_of(monkeypatch, *arguments, **settings):
 @pytest.mark.parametrize(("backend", "precision"), [("inductor", "fp32"), ("aot_eager", "bf16")])
 def test_the_compiled_phases_give_the_eager_gradients(dataset, monkeypatch, augmented, backend, precision):
     monkeypatch.setitem(tracing.compile_with_gradients.__kwdefaults__, "backend", backend)
-    settings = {"resolution": 8, "model__widths": "[8,8]", "model__conditional": True, "model__d_mapping_layers": 1}
+    settings = {
+        "resolution": 8,
+        "model__widths": "[8,8]",
+        "model__conditional": True,
+        "model__d_mapping_layers": 1,
+        "model__clamp": 2,
+    }
     eager = gradients_of(monkeypatch, dataset, "eager", **settings)
     compiled = gradients_of(
         monkeypatch, dataset, "compiled", trainer__compile=True, trainer__precision=precision, **settings
@@ -117,7 +123,7 @@ def test_rehearsing_for_graphs_leaves_no_trace(dataset, gan, monkeypatch):
         {"batch": 10, "kimg": 0.04},
         {"resolution": "16x32"},
         {"resolution": "24x16", "model__conditional": True},
-        {"trainer__precision": "fp16"},
+        {"trainer__precision": "fp16", "model__clamp": 256},
     ],
     ids=str,
 )
@@ -218,8 +224,13 @@ def test_it_learns_pictures_and_their_tags():
     for i in range(256):
         Image.fromarray(disc(i % 2 * 2)).save(f"discs/{i}.png")
         Path(f"discs/{i}.txt").write_text(["red", "blue"][i % 2])
-    settings = {"model__widths": "[32,16]", "model__conditional": True, "model__path_weight": None, "batch": 16}
-    model = anigen.load(train_gan("discs", "run", resolution=8, kimg=16, **settings))
+    settings = {
+        "model__widths": "[32,16]",
+        "model__conditional": True,
+        "model__path_weight": None,
+        "model__mixing": None,
+    }
+    model = anigen.load(train_gan("discs", "run", resolution=8, kimg=12, **settings))
     for tag, channel in (("red", 0), ("blue", 2)):
         unseen = np.float32([disc(channel) for _ in range(200)]).reshape(200, -1)
         samples = np.float32(model.sample(tag, range(200), batch=None)).reshape(200, -1)

@@ -138,7 +138,7 @@ def test_a_run_that_diverges_keeps_its_good_checkpoint(dataset, trained, monkeyp
     run = shutil.copytree(trained, Path("run"))
     if poison == "loss":
         loss = DiffusionModule.loss
-        monkeypatch.setattr(DiffusionModule, "loss", lambda *given: loss(*given) * torch.nan)
+        monkeypatch.setattr(DiffusionModule, "loss", lambda *given: (loss(*given)[0] * torch.nan, {}))
     else:
         monkeypatch.setattr(DiffusionModule, "schedule", lambda self, _: self.rate.fill_(torch.inf))
     with refused("no longer finite"):

@@ -14,8 +14,12 @@ from anigen.errors import UserError
 
 # Taken as typed. Hydra's grammar would refuse or change commas, brackets, apostrophes, `null` and Japanese.
 TEXT = {"prompt", "negative", "columns", "checkpoint", "find", "name", "logger.project", "logger.entity"}
-LISTS = {"seeds", "truncation", "mix", "layers"}
-PATHS = {"file", "source", "out", "run", "init", "tags", "data", "data.path", "extractor", "evaluate.extractor"}
+LISTS = {"seeds", "truncation", "mix", "layers", "ratings", "require", "ban", "detector.classes"}
+PATHS = {
+    *("file", "source", "out", "run", "init", "tags", "data", "data.path", "metadata", "labels", "unsure"),
+    *("extractor", "evaluate.extractor", "upscaler", "tagger", "hand_detector"),
+    *("detector.weights", "detector.face", "detector.figure", "detector.hand", "detector.path"),
+}
 _SWEPT = {"data.path", "init", "checkpoint"}  # under -m, a comma in these parts a sweep's values
 _SWEEP_FLAGS = {"-m", "--multirun"}
 

@@ -33,7 +33,7 @@ def run(module: str, arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if {"-h", "--help"} & set(arguments):
         return print(usage.command_help(name, arguments))
-    set_up_process()
+    set_up_process(module.partition(".")[0])
     typed = sys.argv
 
     @hydra.main(str(usage.CONF), name, version_base="1.3")
@@ -70,14 +70,14 @@ class _Console(logging.Handler):
         print("Warning: " * warning + record.getMessage(), file=sys.stderr if warning else sys.stdout, flush=True)
 
 
-def set_up_process() -> None:
+def set_up_process(package: str = "anigen") -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # lets errors through, to be reported here
     os.environ["ANIGEN_SWEEPS"] = str(cache_folder("sweeps"))  # for the notes that Hydra keeps under -m
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))  # the default is temporary
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a Windows pipe cannot encode every tag
             stream.reconfigure(errors="backslashreplace")
-    logger = logging.getLogger("anigen")
-    logger.setLevel(logging.INFO)
-    if not any(isinstance(handler, _Console) for handler in logger.handlers):
-        logger.addHandler(_Console())
+    for logger in map(logging.getLogger, {"anigen", package}):
+        logger.setLevel(logging.INFO)
+        if not any(isinstance(handler, _Console) for handler in logger.handlers):
+            logger.addHandler(_Console())

@@ -10,12 +10,13 @@ from typing import Any
 from PIL import Image
 from tqdm import tqdm
 
+from anigen.commands.hands import HandCheck
 from anigen.commands.loading import ModelCommand
 from anigen.data.animations import save_animation
-from anigen.data.grids import grid, save_png
+from anigen.data.grids import grid, png_parameters, save_png
 from anigen.errors import UserError
 from anigen.files import locked
-from anigen.settings import UserPath
+from anigen.settings import Probability, UserPath
 from anigen.training import hardware
 from anigen.training.model import Figure, parse_seeds
 
@@ -29,6 +30,9 @@ class Sample(ModelCommand):
     seeds: str | int
     out: UserPath | None
     overwrite: bool
+    drop_hands: bool
+    hand_detector: str | None
+    hand_threshold: Probability
 
 
 def main(values: dict[str, Any]) -> None:
@@ -40,17 +44,31 @@ def main(values: dict[str, Any]) -> None:
         **model.Sampling.parse(options).model_dump(mode="json"),
         "model": model.provenance["hash"],
     }
+    hands = (
+        HandCheck(settings.hand_detector, settings.hand_threshold, settings.device)
+        if settings.drop_hands or settings.hand_detector
+        else None
+    )
     out = settings.out or _new_folder()
     with locked(out), hardware.device_errors("Lower batch=, or use device=cpu."):
         if figure := model.figure(settings.prompt, seeds, **options):
+            if hands:
+                raise UserError("drop_hands= drops single pictures, and cannot leave holes in a sheet or a video.")
             _write_figure(figure, out, parameters | {"seeds": seeds}, settings.overwrite)
         else:
             seeds = list(dict.fromkeys(seeds))
-            _write_pictures(model.stream(settings.prompt, seeds, **options), seeds, out, parameters, settings.overwrite)
+            _write_pictures(
+                model.stream(settings.prompt, seeds, **options), seeds, out, parameters, settings.overwrite, hands
+            )
 
 
 def _write_pictures(
-    pictures: Iterable[Image.Image], seeds: list[int], out: Path, parameters: dict[str, Any], overwrite: bool
+    pictures: Iterable[Image.Image],
+    seeds: list[int],
+    out: Path,
+    parameters: dict[str, Any],
+    overwrite: bool,
+    hands: HandCheck | None,
 ) -> None:
     files = {out / f"{seed:06d}.png": parameters | {"seed": seed} for seed in seeds}
     sheet = out / "grid.png"
@@ -58,13 +76,22 @@ def _write_pictures(
         for path, wanted in files.items():
             _check_free(path, wanted)
         _check_free(sheet, parameters)  # more seeds of the same settings may redraw it
-    shown: list[Image.Image] = []
-    for path, picture in zip(files, _with_progress(pictures, len(seeds)), strict=True):
-        _save(path, picture, files[path])
+    shown: dict[int, Image.Image] = {}
+    written = 0
+    for (path, own), picture in zip(files.items(), _with_progress(pictures, len(seeds)), strict=True):
+        if hands and hands.finds_one(picture):
+            if path.exists():
+                log.warning(f"{path}, which was there before, is left as it is.")
+            continue
+        _save(path, picture, own)
+        written += 1
         if len(shown) < _IN_GRID:
-            shown.append(picture)
-    _save(sheet, grid(shown), parameters | {"seeds": seeds[:_IN_GRID]})
-    log.info(f"Wrote {len(seeds):,} picture{'s' * (len(seeds) > 1)} and {sheet}")
+            shown[own["seed"]] = picture
+    if not written:
+        raise UserError("Every picture shows a hand. Give more seeds, or raise hand_threshold=.")
+    _save(sheet, grid(list(shown.values())), parameters | {"seeds": list(shown)})
+    dropped = f"; {len(seeds) - written:,} showed a hand" if hands else ""
+    log.info(f"Wrote {written:,} picture{'s' * (written > 1)} and {sheet}{dropped}")
 
 
 def _write_figure(figure: Figure, out: Path, parameters: dict[str, Any], overwrite: bool) -> None:
@@ -104,9 +131,8 @@ def _check_free(path: Path, wanted: Mapping[str, Any]) -> None:
     if not path.exists():
         return
     try:
-        with Image.open(path, formats=["PNG"]) as picture:
-            found = dict(json.loads(picture.info["parameters"]))
-    except (OSError, KeyError, TypeError, ValueError):
+        found = dict(json.loads(png_parameters(path) or ""))
+    except (TypeError, ValueError):
         origin = "was not made by this command"
     else:
         if not (changed := [name for name in wanted if found.get(name) != wanted[name]]):

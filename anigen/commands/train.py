@@ -126,6 +126,7 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
     chosen: dict[str, Any] = {
         "size": size,
         "resolution": dataset.resolution,
+        "random_crop": bool(settings.random_crop),
         "batch": settings.batch or recipe.batch,
         "model": {"family": family, **recipe.model},
         "data": settings.data.model_copy(update={"path": path}),

@@ -60,5 +60,12 @@ def command_line(name: str, **settings: object) -> str:
         "python" if shutil.which("python") == sys.executable else sys.executable.removeprefix(f"{Path.cwd()}{os.sep}")
     )
     words = [python, str(launcher)] if launcher.exists() else ["anigen", name]
-    quote = (lambda text: subprocess.list2cmdline([text])) if os.name == "nt" else shlex.quote
-    return " ".join([*map(quote, words), *(f"{key}={quote(str(value))}" for key, value in settings.items() if value)])
+    return " ".join([*map(_quoted, words), arguments_line(**settings)])
+
+
+def arguments_line(**settings: object) -> str:
+    return " ".join(f"{key}={_quoted(str(value))}" for key, value in settings.items() if value)
+
+
+def _quoted(text: str) -> str:
+    return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)

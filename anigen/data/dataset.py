@@ -1,10 +1,11 @@
 """Random access to the pictures and tags in tar shards."""
 
 import functools
+import itertools
 import logging
 import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -56,10 +57,16 @@ class Dataset:
             file.seek(offset)
             return file.read(size)
 
-    def read(self, indices: Sequence[int]) -> tuple[NDArray[np.uint8], list[int]]:
-        """Pictures (B, H, W, 3), and the samples they are: a corrupt download yields to the next sample."""
-        pictures, read = zip(*map(self._read_one, indices), strict=True)
+    def read(self, indices: Sequence[int], places: Iterable[float] = ()) -> tuple[NDArray[np.uint8], list[int]]:
+        """Pictures (B, H, W, 3), and the samples they are: a corrupt download yields to the next sample.
+
+        A picture of another shape is cropped at its place, from 0 to 1: by default, the centre.
+        """
+        pictures, read = zip(*map(self._read_one, indices, itertools.chain(places, itertools.repeat(0.5))), strict=True)
         return np.stack(pictures), list(read)
+
+    def read_job(self, job: tuple[Sequence[int], Iterable[float]]) -> tuple[NDArray[np.uint8], list[int]]:
+        return self.read(*job)
 
     def scan(self, indices: Sequence[int]) -> Iterator[tuple[NDArray[np.uint8], list[int]]]:
         """`read` for many samples: a chunk at a time, on all cores."""
@@ -71,10 +78,10 @@ class Dataset:
         """A fixed, random choice of up to `count` samples, in reading order."""
         return sorted(random.Random(0).sample(range(len(self)), min(count, len(self))))
 
-    def _read_one(self, first: int) -> tuple[NDArray[np.uint8], int]:
+    def _read_one(self, first: int, place: float) -> tuple[NDArray[np.uint8], int]:
         for i in (i % len(self) for i in range(first, first + _MAX_SKIPPED)):
             try:
-                return np.asarray(images.read_fitted(self.picture_bytes(i), self.resolution)[0]), i
+                return np.asarray(images.read_fitted(self.picture_bytes(i), self.resolution, place=place)[0]), i
             except images.Unusable as error:
                 row = self.index.rows[i]
                 fault = f"The picture at byte {row['offset']} of {self.shards[row['shard']]} is {error}."

@@ -23,6 +23,15 @@ def grid(pictures: Sequence[Image.Image], columns: int | None = None) -> Image.I
     return sheet.resize((sheet.width * zoom, sheet.height * zoom), Image.Resampling.NEAREST)
 
 
+def png_parameters(path: Path) -> str | None:
+    """What `save_png` stored, if this is such a file."""
+    try:
+        with Image.open(path, formats=["PNG"]) as picture:
+            return picture.info.get("parameters")
+    except OSError:
+        return None
+
+
 def save_png(path: Path, picture: Image.Image, parameters: str | None = None) -> None:
     """`parameters` goes in the text chunk of that name, where image viewers look for a picture's settings."""
     text = PngInfo()

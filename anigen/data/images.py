@@ -12,6 +12,7 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
 MAX_PIXELS = 150_000_000
+_LOSSLESS_UP_TO = 128  # px; in small pictures JPEG's blocks are as large as the features
 _TOO_LARGE = f"too large: over {MAX_PIXELS // 10**6} megapixels"
 
 Fit = Literal["crop", "pad"]
@@ -90,24 +91,45 @@ def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
         return None  # viewers, too, ignore a profile that is broken or meant for another mode
 
 
-def read_fitted(data: bytes, resolution: tuple[int, int], fit: Fit = "crop") -> tuple[Image.Image, tuple[int, int]]:
-    """Decode, then crop the centre or pad with white to (width, height). Also gives the original size."""
+def read_fitted(
+    data: bytes, resolution: tuple[int, int], fit: Fit = "crop", place: float = 0.5
+) -> tuple[Image.Image, tuple[int, int]]:
+    """Decode, then crop or pad with white to (width, height). Also gives the original size.
+
+    `place` moves the crop from one end of the picture, 0, to the other, 1.
+    """
     image, size = decode(data, at_least=2 * max(resolution))
     if image.size == resolution:
         return image, size
     if fit == "crop":
-        return ImageOps.fit(image, resolution, Image.Resampling.LANCZOS), size
+        return ImageOps.fit(image, resolution, Image.Resampling.LANCZOS, centering=(place, place)), size
     factor = scale(image.size, resolution, fit)
     inner = image.resize([max(1, round(side * factor)) for side in image.size], Image.Resampling.LANCZOS)
-    padded = Image.new("RGB", resolution, "white")
-    padded.paste(inner, ((padded.width - inner.width) // 2, (padded.height - inner.height) // 2))
-    return padded, size
+    return padded(inner, resolution)[0], size
+
+
+def read_within(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]]:
+    """Decode, and shrink to at most `side` px. Also gives the original size."""
+    image, size = decode(data, at_least=side)
+    image.thumbnail((side, side))
+    return image, size
+
+
+def padded(image: Image.Image, size: tuple[int, int], fill: str = "white") -> tuple[Image.Image, tuple[int, int]]:
+    """The picture in the middle of a larger one, and where its corner lies."""
+    canvas, corner = Image.new("RGB", size, fill), ((size[0] - image.width) // 2, (size[1] - image.height) // 2)
+    canvas.paste(image, corner)
+    return canvas, corner
 
 
 def scale(size: tuple[int, int], resolution: tuple[int, int], fit: Fit) -> float:
     """How much fitting magnifies a picture: above 1, it is enlarged."""
     ratios = resolution[0] / size[0], resolution[1] / size[1]
     return max(ratios) if fit == "crop" else min(ratios)
+
+
+def usual_format(resolution: tuple[int, int]) -> Literal["png", "jpg"]:
+    return "png" if max(resolution) <= _LOSSLESS_UP_TO else "jpg"
 
 
 def encode(image: Image.Image, suffix: Literal["png", "jpg"]) -> bytes:

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from anigen.data import tag_files
 from anigen.data.images import SUFFIXES, Unusable
 from anigen.data.sources import tar_members
 from anigen.errors import UserError
 from anigen.files import atomic, write_text
+from anigen.workers import core_count, ordered_map
 
 FILES = SAMPLES, TAG_IDS, TAG_NAMES = "index.npy", "index-tags.npy", "index-tags.txt"
 _ROW = np.dtype([("shard", "<u4"), ("size", "<u4"), ("offset", "<u8"), ("tags_end", "<u8")])
@@ -67,6 +69,15 @@ class IndexBuilder:
             np.save(file, np.concatenate(self._rows))
 
 
+def build(shards: Sequence[Path], folder: Path) -> None:
+    """Save an index of these shards in `folder`."""
+    builder = IndexBuilder()
+    scans = ordered_map(scan, shards, core_count() if len(shards) > 4 else 0)
+    for samples in tqdm(scans, "Indexing", len(shards), leave=False, unit=" shards", disable=None):
+        builder.add_shard(samples)
+    builder.save(folder)
+
+
 def scan(shard: Path) -> list[tuple[int, int, list[str]]]:
     """Anyone's shard as (offset, size, tags). Only pictures, .txt and .json are looked at."""
     try:
@@ -97,7 +108,7 @@ def _tags(tar: tarfile.TarFile, sidecars: list[tarfile.TarInfo]) -> list[str]:
     for member in sidecars:
         tar.fileobj.seek(member.offset_data)
         try:
-            tags += tag_files.read_sidecar(member.name, tar.fileobj.read(member.size))
+            tags += tag_files.read_sidecar(member.name, tar.fileobj.read(member.size))[0]
         except Unusable as error:
             raise UserError(f"Cannot read tags from {member.name} in {tar.name!s}: {error}.") from None
     return list(dict.fromkeys(tags))

@@ -20,7 +20,6 @@ from anigen.data.sources import open_source
 from anigen.errors import UserError
 from anigen.files import cache_folder, digest, locked
 from anigen.settings import reduced
-from anigen.workers import core_count, ordered_map
 
 DRAWINGS = "builtin:drawings"
 _DRAWING_COUNT = 2000
@@ -38,7 +37,7 @@ def open_dataset(path: str, resolution: tuple[int, int] | None = None, fit: Fit 
     if manifest := Manifest.read(source):
         return _packed(source, dataset_name(path), manifest, resolution or fit(manifest.resolution))
     if (source / shards.STAGING).exists():
-        raise UserError(f"{source} is not completely packed. Repeat the command that was packing it.")
+        raise UserError(f"{source} is not complete. Repeat the command that was making it.")
     if tars := _foreign_shards(source):
         return _foreign(source, tars, resolution, fit)
     return _plain(source, resolution, fit)
@@ -53,8 +52,7 @@ def dataset_name(path: str) -> str:
 
 
 def _packed(folder: Path, name: str, manifest: Manifest, resolution: tuple[int, int]) -> Dataset:
-    if faulty := manifest.faulty_shard(folder):
-        raise UserError(f"{faulty} is missing or truncated. Copy it again, or repeat the command that packed it.")
+    manifest.check_whole(folder)
     paths = [folder / shard.name for shard in manifest.shards]
     indexed = all((folder / file).exists() for file in index.FILES)
     return Dataset(name, paths, folder if indexed else _indexed(paths), manifest.contents, resolution, checked=True)
@@ -105,11 +103,7 @@ def _indexed(tars: list[Path]) -> Path:
     folder = cache_folder("indexes", digest([(t.resolve(), t.stat().st_size, t.stat().st_mtime_ns) for t in tars]))
     with locked(folder, wait=True):
         if not (folder / index.SAMPLES).exists():
-            builder = index.IndexBuilder()
-            scans = ordered_map(index.scan, tars, core_count() if len(tars) > 4 else 0)
-            for samples in tqdm(scans, "Indexing", len(tars), leave=False, unit=" shards", disable=None):
-                builder.add_shard(samples)
-            builder.save(folder)
+            index.build(tars, folder)
     return folder
 
 

@@ -15,25 +15,27 @@ from typing import Literal
 from tqdm import tqdm
 
 from anigen.data import images, shards
+from anigen.data.catalog import Catalog
 from anigen.data.images import Fit, Unusable
+from anigen.data.selection import OVERRIDES, Selection
 from anigen.data.shards import Manifest, Sample
-from anigen.data.sources import file_entry, open_source
-from anigen.data.tagging import Tagging, find_tags
+from anigen.data.sources import file_entry, open_files, open_source
+from anigen.data.tagging import Tagging
+from anigen.data.tally import Tally, rule_of
 from anigen.errors import UserError
-from anigen.files import LOCK, digest, locked, write_csv
-from anigen.settings import Resolution, Settings, UserPath, sides
+from anigen.files import digest, locked, write_csv
+from anigen.settings import Resolution, UserPath, sides
 from anigen.workers import core_count, ordered_map
 
 log = logging.getLogger(__name__)
 
 RESOLUTIONS = (32, 48, 64, 96, 128, 192, 256, 384, 512)
-_LOSSLESS_UP_TO = 128  # px; in small pictures JPEG's blocks are as large as the features
 _JOB_BYTES, _JOB_FILES = 2**20, 128
 _WORTH_WORKERS = 2 * 2**20  # bytes; less is packed before workers would have started
 _Converted = tuple[str, bytes, tuple[int, int]]  # the key, the encoded picture and its original size
 
 
-class Packing(Settings):
+class Packing(Selection):
     """How pictures become samples. conf/pack.yaml describes each setting."""
 
     resolution: Resolution | None = None
@@ -49,25 +51,33 @@ def pack(source: Path, out: Path, packing: Packing, overwrite: bool = False, wor
         raise UserError(f"out={out} must be a folder apart from the source.")
     with open_source(source, skip=out) as entries, locked(out):
         table = file_entry(packing.tags) if packing.tags else None
-        origin = digest([(entry.name, entry.size, entry.stamp) for entry in [*entries, *filter(None, [table])]])
+        with open_files(packing.metadata) as metadata:
+            listing = [*entries, *filter(None, [table]), *metadata]
+        origin = digest([(entry.name, entry.size, entry.stamp) for entry in listing])
         shards.recover(out)
         old = Manifest.read(out)
         asked = packing.model_dump(include={"fit", "format", "columns"}) | {"tags": table and table.name}
+        asked |= packing.rules()
         if not overwrite:
-            _check_free(out, old, packing.resolution, asked)
+            shards.check_free(out, old, packing.resolution, asked)
         resolution = packing.resolution or (old.resolution if old else None)
         if (
             old
-            and (old.origin, old.resolution, old.settings) == (origin, resolution, asked)
+            and (old.origin, old.resolution, old.recipe) == (origin, resolution, asked)
             and not old.faulty_shard(out)
         ):
             log.info("%s is up to date: %s pictures.", out, f"{old.samples:,}")
             return old
 
-        tagging = find_tags(entries, table, packing.columns.split(","))
+        if old and shards.TAGGER in old.settings and not overwrite:
+            raise UserError(f"Packing {out} again would drop the tagger's tags. Add overwrite=true, then tag it again.")
+
+        with contextlib.closing(Catalog(entries, packing)) as catalog:
+            tagging = next(catalog.taggings(table, packing.columns.split(",")), Tagging())
+        Tally("files", OVERRIDES, tagging.rejected.values(), passed=len(tagging.pictures)).warn()
         resolution = resolution or natural_resolution(len(tagging.pictures), lambda i: tagging.pictures[i].read())
         counts: Counter[str] = Counter()
-        try:
+        with shards.discarded_on_failure(out):
             samples = _samples(tagging, resolution, packing, workers, counts)
             manifest = shards.stage(out, samples, resolution=resolution, settings=asked, origin=origin)
             if not manifest.shards:
@@ -75,30 +85,16 @@ def pack(source: Path, out: Path, packing: Packing, overwrite: bool = False, wor
                 raise UserError(f"{source} holds no usable picture.{''.join(reasons)}")
             if old and not overwrite:
                 _check_nothing_lost(out, old, manifest)
-            write_csv(out / shards.STAGING / shards.REJECTED, [("source", "reason"), *sorted(tagging.rejected.items())])
-        except BaseException:
-            shards.discard(out)
-            raise
+            write_csv(out / shards.STAGING / shards.REJECTED, sorted(tagging.rejected.items()), ("source", "reason"))
         shards.publish(out, manifest)
     _report(out, manifest, counts, tagging.rejected)
     return manifest
 
 
-def _check_free(out: Path, old: Manifest | None, resolution: tuple[int, int] | None, asked: dict[str, object]) -> None:
-    remedy = "Choose another out=, or add overwrite=true."
-    if old is None and {path.name for path in out.iterdir()} - {LOCK, shards.STAGING}:
-        raise UserError(f"{out} holds files that are not a dataset. {remedy}")
-    if old and resolution and resolution != old.resolution:
-        raise UserError(f"{out} was packed with resolution={sides(old.resolution)}, not {sides(resolution)}. {remedy}")
-    for name, value in asked.items():
-        if old and (before := old.settings.get(name)) != value:
-            raise UserError(f"{out} was packed with {name}={before}, not {value}. {remedy}")
-
-
 def _check_nothing_lost(out: Path, old: Manifest, new: Manifest) -> None:
     if lost := shards.keys(out, old) - shards.keys(out / shards.STAGING, new):
         raise UserError(
-            f"{len(lost):,} pictures in {out} have changed in the source or left it. "
+            f"{len(lost):,} pictures in {out} have changed in the source, left it, or are no longer selected. "
             "Add overwrite=true to drop them, or choose another out=."
         )
 
@@ -118,7 +114,7 @@ def _samples(
     tagging: Tagging, resolution: tuple[int, int], packing: Packing, workers: int | None, counts: Counter[str]
 ) -> Iterator[Sample]:
     """Convert on all cores, in the source's order. Failures join `tagging.rejected`."""
-    suffix = packing.format or ("png" if max(resolution) <= _LOSSLESS_UP_TO else "jpg")
+    suffix = packing.format or images.usual_format(resolution)
     if workers is None:
         workers = core_count() if sum(entry.size for entry in tagging.pictures) > _WORTH_WORKERS else 0
     convert = functools.partial(_convert, resolution=resolution, fit=packing.fit, suffix=suffix)
@@ -128,9 +124,11 @@ def _samples(
             tagging.rejected[name] = result
             continue
         key, image, size = result
-        tags = list(dict.fromkeys(tagging.tags.get(name, ())))
+        tags = tagging.tags[name]
         counts.update(tagged=int(bool(tags)), enlarged=int(images.scale(size, resolution, packing.fit) > 1))
-        yield Sample(key, suffix, image, {"source": name, "tags": tags, "original_size": size})
+        yield Sample(
+            key, suffix, image, {"source": name, "tags": tags, "original_size": size, **tagging.facts.get(name, {})}
+        )
 
 
 def _jobs(tagging: Tagging) -> Iterator[list[tuple[str, bytes]]]:
@@ -169,6 +167,6 @@ def _report(out: Path, manifest: Manifest, counts: Counter[str], rejected: dict[
     if counts["enlarged"]:
         log.warning(f"{counts['enlarged']:,} pictures were smaller than {size} and were enlarged.")
     if rejected:
-        kinds = Counter(reason.partition(":")[0] for reason in rejected.values())
+        kinds = Counter(map(rule_of, rejected.values()))
         summary = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
         log.warning(f"Rejected {len(rejected):,} files ({summary}): see {out / shards.REJECTED}.")

@@ -27,6 +27,15 @@ class Sampler:
         while True:
             yield list(itertools.islice(stream, self.batch))[self.rank * share :][:share]
 
+    def places(self) -> Iterator[list[float]]:
+        """For each batch, where to crop each picture. They too follow from the seed and the images seen."""
+        for seen in itertools.count(self.start, self.batch):
+            yield (
+                np.random.default_rng([self.seed, seen, 1])
+                .random((self.ranks, self.batch // self.ranks))[self.rank]
+                .tolist()
+            )
+
     def _stream(self) -> Iterator[int]:
         first_epoch, skip = divmod(self.start, self.size)
         for epoch in itertools.count(first_epoch):

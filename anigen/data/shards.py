@@ -1,23 +1,25 @@
 """The dataset format: WebDataset shards, their index, and the manifest that makes them a dataset."""
 
 import contextlib
+import io
 import itertools
 import json
 import shutil
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from anigen.data.index import IndexBuilder
 from anigen.errors import UserError, check_format
-from anigen.files import atomic, digest, write_text
-from anigen.settings import Resolution, Settings
+from anigen.files import LOCK, atomic, digest, write_text
+from anigen.settings import Resolution, Settings, flatten, sides
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 REJECTED = "rejected.csv"
+TAGGER = "tagger"  # in a manifest's settings, once a model has added tags
 STAGING = ".staging"
 SHARD_BYTES = 256 * 2**20
 SHARD_SAMPLES = 10_000
@@ -49,6 +51,15 @@ class Manifest(Settings):
     def samples(self) -> int:
         return sum(shard.samples for shard in self.shards)
 
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The settings of the command that made it."""
+        return {name: value for name, value in self.settings.items() if name != TAGGER}
+
+    def check_whole(self, folder: Path) -> None:
+        if faulty := self.faulty_shard(folder):
+            raise UserError(f"{faulty} is missing or truncated. Copy it again, or make the dataset again.")
+
     @classmethod
     def read(cls, folder: Path) -> "Manifest | None":
         """None where the folder is no dataset of anigen's; other tools write files of this name too."""
@@ -75,30 +86,68 @@ def stage(folder: Path, samples: Iterable[Sample], **description: Any) -> Manife
     index, shards, contents = IndexBuilder(), [], ""
     remaining = iter(samples)
     for number, first in enumerate(remaining):
-        path = staging / f"shard-{number:06d}.tar"
-        keys, rows = _write_shard(path, itertools.chain([first], remaining))
+        shard, keys, rows = write_shard(staging, number, _shardful(itertools.chain([first], remaining)))
         index.add_shard(rows)
-        shards.append(Shard(name=path.name, samples=len(rows), size=path.stat().st_size))
+        shards.append(shard)
         contents = digest([contents, keys, rows])
     if shards:
         index.save(staging)
     return Manifest(shards=shards, contents=contents, **description)
 
 
-def _write_shard(path: Path, samples: Iterator[Sample]) -> tuple[list[str], list[tuple[int, int, list[str]]]]:
-    from webdataset import TarWriter  # it imports torch, which packing's workers do without
+def _shardful(samples: Iterator[Sample]) -> Iterator[Sample]:
+    size = 0
+    for sample in itertools.islice(samples, SHARD_SAMPLES):
+        yield sample
+        if (size := size + len(sample.image)) >= SHARD_BYTES:
+            break
 
-    keys, rows = [], []
-    with atomic(path) as file, TarWriter(file, encoder=False, mtime=0, user="", group="") as writer:
-        for sample in itertools.islice(samples, SHARD_SAMPLES):
-            writer.write({"__key__": sample.key, "json": json.dumps(sample.record).encode()})
-            offset = writer.tarstream.offset + tarfile.BLOCKSIZE  # the picture follows a one-block header
-            writer.write({"__key__": sample.key, sample.suffix: sample.image})
+
+def write_shard(
+    folder: Path, number: int, samples: Iterable[Sample]
+) -> tuple[Shard, list[str], list[tuple[int, int, list[str]]]]:
+    """Also gives the samples' keys, and their rows for the index."""
+    path, keys, rows = folder / f"shard-{number:06d}.tar", [], []
+    with atomic(path) as file, tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as tar:
+        for sample in samples:
+            for suffix, data in (("json", json.dumps(sample.record).encode()), (sample.suffix, sample.image)):
+                member = tarfile.TarInfo(f"{sample.key}.{suffix}")
+                member.size, offset = len(data), tar.offset + tarfile.BLOCKSIZE  # data follows a one-block header
+                tar.addfile(member, io.BytesIO(data))
             keys.append(sample.key)
             rows.append((offset, len(sample.image), sample.record["tags"]))
-            if offset >= SHARD_BYTES:
-                break
-    return keys, rows
+    return Shard(name=path.name, samples=len(rows), size=path.stat().st_size), keys, rows
+
+
+def read_samples(folder: Path, manifest: Manifest) -> Iterator[Sample]:
+    for shard in manifest.shards:
+        with tarfile.open(folder / shard.name) as tar:
+            files = ((member.name, file.read()) for member in tar if (file := tar.extractfile(member)))
+            for (_, record), (name, image) in zip(files, files, strict=True):
+                key, _, suffix = name.partition(".")
+                yield Sample(key, suffix, image, json.loads(record))
+
+
+def check_free(
+    out: Path,
+    old: Manifest | None,
+    resolution: tuple[int, int] | None,
+    asked: Mapping[str, Any],
+    ours: Iterable[str] = (),
+) -> None:
+    """`out` must be empty but for `ours`, or hold a dataset that was made with the same settings."""
+    remedy = "Choose another out=, or add overwrite=true."
+    if old is None and {path.name for path in out.iterdir()} - {LOCK, STAGING, *ours}:
+        raise UserError(f"{out} holds files that are not a dataset. {remedy}")
+    if old and resolution and resolution != old.resolution:
+        raise UserError(f"{out} was made with resolution={sides(old.resolution)}, not {sides(resolution)}. {remedy}")
+    if old and ("crop" in old.settings) != ("crop" in asked):
+        raise UserError(f"{out} was made by `{'crop' if 'crop' in old.settings else 'pack'}`. {remedy}")
+    before, now = flatten(old.recipe if old else asked), flatten(asked)
+    for name in now | before:
+        if before.get(name) != now.get(name):
+            was, wanted = (settings.get(name, "its default") for settings in (before, now))
+            raise UserError(f"{out} was made with {name}={was}, not {wanted}. {remedy}")
 
 
 def publish(folder: Path, manifest: Manifest) -> None:
@@ -122,6 +171,15 @@ def recover(folder: Path) -> None:
 
 def discard(folder: Path) -> None:
     shutil.rmtree(folder / STAGING, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def discarded_on_failure(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        discard(folder)
+        raise
 
 
 def keys(folder: Path, manifest: Manifest) -> set[str]:

@@ -1,10 +1,11 @@
 """Reading the files that hold tags: one picture's .txt or .json, and tables of many pictures."""
 
 import csv
+import functools
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,24 +15,40 @@ from anigen.data.images import SUFFIXES, Unusable
 SIDECARS = (".txt", ".json")
 FILE_FIELDS = ("file name", "filename", "file", "image", "path", "image path", "file path", "name", "id")
 TAG_FIELDS = ("tags", "tag string", "tag", "labels", "text", "caption", "prompt")
+# Boxes around objects come in the same kinds of file, and are not tags.
+BOX_FIELDS = ("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax")
+YOLO_LINE = re.compile(r"\s*\d+(?:\.0)?(?:[ \t]+-?[\d.]+(?:e-?\d+)?){4,}[ \t]*(?:[\r\n]|$)")
 _HEADER_WITHIN = 30  # rows; titles and notes may come before the header
 
 
 @dataclass(frozen=True)
 class Table:
-    rows: list[tuple[str, list[str]]]  # a picture's name as written, and its tags
+    rows: list[tuple[str, list[str], dict[str, Any]]]  # a picture's name as written, its tags, and the whole row
     columns: list[str]  # where the tags came from
+
+
+BOXES = Table([], [])  # stands for a table of boxes
 
 
 def is_table(name: str) -> bool:
     return name.lower().endswith((".csv", ".tsv", "metadata.jsonl"))
 
 
-def read_sidecar(name: str, data: bytes) -> list[str]:
+def holds_tags(name: str) -> bool:
+    return name.lower().endswith(SIDECARS) or is_table(name)
+
+
+def read_sidecar(name: str, data: bytes) -> tuple[list[str], dict[str, Any]]:
+    """Its tags and, if it is JSON, all its fields."""
+    text = decode(data)
     if name.lower().endswith(".txt"):
-        return tags.split(_text(data))
-    record = _record(_text(data))
-    return next((_field_tags(record, field) for field in TAG_FIELDS if record.get(field)), [])
+        return [] if YOLO_LINE.match(text) else tags.split(text), {}
+    record = _record(text)
+    return record_tags(record), record
+
+
+def record_tags(record: Mapping[str, Any], fields: Sequence[str] = TAG_FIELDS) -> list[str]:
+    return next((_field_tags(record, field) for field in fields if record.get(field)), [])
 
 
 def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | None:
@@ -39,10 +56,13 @@ def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | N
 
     Tags come from `columns`, else from a column with a name such as `tags`, else from every column of words.
     """
-    text = _text(data)
-    records = _jsonl_records(text) if name.lower().endswith(".jsonl") else _csv_records(text)
+    text = decode(data)
+    records = _jsonl_records(text) if name.lower().endswith(".jsonl") else csv_records(text)
     fields = list(dict.fromkeys(field for record in records for field in record))
     naming = [field for field in FILE_FIELDS if any(record.get(field) not in (None, "") for record in records)]
+    boxes = any(set(box) <= set(fields) for box in BOX_FIELDS) and not set(fields) & set(TAG_FIELDS)
+    if boxes and not any(columns):
+        return BOXES
     if not naming:
         return None
     chosen = tags.unique(columns) or [field for field in TAG_FIELDS if field in fields][:1]
@@ -51,17 +71,17 @@ def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | N
     chosen = chosen or [
         field
         for field in fields
-        if field not in FILE_FIELDS and any(_is_words(record.get(field)) for record in records)
+        if field not in (*FILE_FIELDS, "rating", "md5") and any(_is_words(record.get(field)) for record in records)
     ]
     rows = [
-        (str(record[naming[0]]), [tag for field in chosen for tag in _field_tags(record, field)])
+        (str(record[naming[0]]), [tag for field in chosen for tag in _field_tags(record, field)], record)
         for record in records
         if record.get(naming[0]) not in (None, "")
     ]
     return Table(rows, chosen)
 
 
-def _text(data: bytes) -> str:
+def decode(data: bytes) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -71,7 +91,7 @@ def _text(data: bytes) -> str:
     return text
 
 
-def _field_tags(record: dict[str, Any], field: str) -> list[str]:
+def _field_tags(record: Mapping[str, Any], field: str) -> list[str]:
     value = record.get(field)
     spaced = field.startswith("tag string") and isinstance(value, str) and "," not in value  # Danbooru's own
     return _tags(str(value).split() if spaced else value)
@@ -95,14 +115,24 @@ def _is_words(value: object) -> bool:
     return isinstance(value, list) and any(map(_is_words, value))
 
 
-def _record(text: str, where: str = "it") -> dict[str, Any]:
+def parse_json(text: str | bytes, where: str = "it") -> Any:
     try:
-        record = json.loads(text)
+        return json.loads(decode(text) if isinstance(text, bytes) else text)
     except json.JSONDecodeError as error:
         raise Unusable(f"{where} is not valid JSON ({error.msg})") from None
-    if not isinstance(record, dict):
+
+
+_field = functools.lru_cache(maxsize=1024)(tags.normalise)
+
+
+def normalised(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {_field(field): value for field, value in record.items()}
+
+
+def _record(text: str, where: str = "it") -> dict[str, Any]:
+    if not isinstance(record := parse_json(text, where), dict):
         raise Unusable(f"{where} is not a JSON object")
-    return {tags.normalise(field): value for field, value in record.items()}
+    return normalised(record)
 
 
 def _jsonl_records(text: str) -> list[dict[str, Any]]:
@@ -110,10 +140,10 @@ def _jsonl_records(text: str) -> list[dict[str, Any]]:
     return [_record(line, f"line {number}") for number, line in lines if line.strip()]
 
 
-def _csv_records(text: str) -> list[dict[str, Any]]:
+def csv_records(text: str, naming: Sequence[str] = FILE_FIELDS) -> list[dict[str, Any]]:
     """The delimiter is the one under which a header, or failing that a picture's name, comes first."""
     lines = io.StringIO(text, newline="").readlines()
-    starts = [(*found, mark) for mark in ",;\t|" if (found := _find_header(lines[:_HEADER_WITHIN], mark))]
+    starts = [(*found, mark) for mark in ",;\t|" if (found := _find_header(lines[:_HEADER_WITHIN], mark, naming))]
     if not starts:
         return []
     _, start, header, delimiter = min(starts, key=lambda start: start[0])
@@ -127,14 +157,14 @@ def _csv_records(text: str) -> list[dict[str, Any]]:
     return [dict(zip(header, [*row[:last], ",".join(filter(None, row[last:]))], strict=False)) for row in rows]
 
 
-def _find_header(lines: list[str], delimiter: str) -> tuple[int, int, list[str]] | None:
+def _find_header(lines: list[str], delimiter: str, naming: Sequence[str]) -> tuple[int, int, list[str]] | None:
     """The line that gave it away, the line on which the data starts, and the columns' names."""
     above: list[str] = []
     for number, line in enumerate(lines):
         row = [tags.normalise(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
         if sum(map(bool, row)) < 2:
             continue
-        if set(row) & set(FILE_FIELDS):
+        if set(row) & set(naming):
             return number, number + 1, _column_names(row)
         for column, cell in enumerate(row):
             if cell.endswith(SUFFIXES):

@@ -5,14 +5,18 @@ import posixpath
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from anigen.data import tag_files
 from anigen.data.images import Unusable
+from anigen.data.posts import Post, Record, is_post
 from anigen.data.sources import Entry
 from anigen.errors import UserError
 
 log = logging.getLogger(__name__)
+
+SIDECARS = "the sidecar files"  # which count as one export
 
 
 @dataclass
@@ -20,6 +24,9 @@ class Tagging:
     pictures: list[Entry] = field(default_factory=list)  # whatever holds no tags: decoding decides the rest
     tags: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by picture name
     rejected: dict[str, str] = field(default_factory=dict)  # reasons, by file name
+    posts: dict[str, list[Post]] = field(default_factory=lambda: defaultdict(list))  # from sidecars and tables
+    table_posts: list[tuple[str, Record]] = field(default_factory=list)  # each with its table's name
+    facts: dict[str, dict[str, Any]] = field(default_factory=dict)  # what a selected post adds to its samples' JSON
 
 
 def find_tags(entries: Sequence[Entry], table: Entry | None = None, columns: Sequence[str] = ()) -> Tagging:
@@ -27,9 +34,8 @@ def find_tags(entries: Sequence[Entry], table: Entry | None = None, columns: Seq
     found = Tagging()
     holders: list[Entry] = []
     for entry in entries:
-        holds_tags = entry.name.lower().endswith(tag_files.SIDECARS) or tag_files.is_table(entry.name)
-        (holders if holds_tags and not entry.hidden else found.pictures).append(entry)
-    names = _Names([entry.name for entry in found.pictures if not entry.hidden])
+        (holders if tag_files.holds_tags(entry.name) and not entry.hidden else found.pictures).append(entry)
+    names = Names([entry.name for entry in found.pictures if not entry.hidden])
     if table:
         _add_table(found, names, table, columns, required=True)
     for entry in holders:
@@ -43,25 +49,29 @@ def find_tags(entries: Sequence[Entry], table: Entry | None = None, columns: Seq
     return found
 
 
-def _add_sidecar(found: Tagging, names: "_Names", entry: Entry) -> None:
+def _add_sidecar(found: Tagging, names: "Names", entry: Entry) -> None:
     if not (pictures := names.at(posixpath.splitext(entry.name)[0])):
         found.rejected[entry.name] = "no picture of the same name"
         return
     try:
-        tags = tag_files.read_sidecar(entry.name, entry.read())
+        tags, record = tag_files.read_sidecar(entry.name, entry.read())
     except Unusable as error:
         found.rejected |= dict.fromkeys([*pictures, entry.name], f"unreadable tags: {entry.name}: {error}")
         return
     for picture in pictures:
         found.tags[picture] += tags
+        if is_post(record):
+            found.posts[picture].append(Post.parse(record, SIDECARS))
 
 
-def _add_table(found: Tagging, names: "_Names", entry: Entry, columns: Sequence[str], required: bool) -> None:
+def _add_table(found: Tagging, names: "Names", entry: Entry, columns: Sequence[str], required: bool) -> None:
     try:
         table = tag_files.read_table(entry.name, entry.read(), columns)
     except Unusable as error:
         raise UserError(f"Cannot read tags from {entry.name}: {error}.") from None
-    if table is None:
+    if table is tag_files.BOXES and not required:
+        return
+    if table is None or table is tag_files.BOXES:
         reason = "it needs a column of file names, headed `file`, and a column of tags"
         if required:
             raise UserError(f"Cannot read tags from {entry.name}: {reason}.")
@@ -69,10 +79,15 @@ def _add_table(found: Tagging, names: "_Names", entry: Entry, columns: Sequence[
         found.rejected[entry.name] = f"unused table: {reason}"
         return
     unmatched = []
-    for written, tags in table.rows:
+    rated = any(is_post(record) and record.get("rating") for *_, record in table.rows)
+    for written, tags, record in table.rows:
         pictures = names.meant_by(written, posixpath.dirname(entry.name))
         for picture in pictures:
             found.tags[picture] += tags
+            if rated:
+                found.posts[picture].append(replace(Post.parse(record, entry.name), tags=tags))
+        if rated:
+            found.table_posts.append((entry.name, record))
         if not pictures:
             unmatched.append(written)
     if unmatched and len(unmatched) == len(table.rows):
@@ -87,7 +102,7 @@ def _add_table(found: Tagging, names: "_Names", entry: Entry, columns: Sequence[
         )
 
 
-class _Names:
+class Names:
     """Finds pictures as people name them: in any case, with either slash, without the extension or folder."""
 
     def __init__(self, names: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ from anigen.training.model import Model
 log = logging.getLogger(__name__)
 
 _COMPARED = 32  # pictures
-_COLLAPSED = 0.5
+_COLLAPSED = 0.35
 _SETTLING_STEPS = 2000  # before these, samples are alike because the generator has learned little
 
 

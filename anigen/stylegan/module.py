@@ -82,9 +82,10 @@ class StyleGanModule(TrainingModule):
         if given.get("preset") == "published":
             recipe = recipes.published(dataset.resolution, batch, bool(init))
         else:
-            recipe = recipes.tuned(size, dataset.resolution, batch, bool(init), len(dataset))
-        follow = {f"d_{name}": given[name] for name in ("widths", "lr") if name in given}
-        config = Config.parse(recipe.model | follow | given, "model.")
+            recipe = recipes.tuned(size, dataset.resolution, len(dataset))
+        usual = recipe.model
+        config = Config.parse(usual | {"d_widths": given.get("widths", usual["widths"])} | given, "model.")
+        config = recipes.with_rates(config, given.keys())
         if config.conditional and not dataset.index.tag_counts():
             raise UserError(f"The model is conditional, but the pictures of {dataset.name} have no tags.")
         if config.freeze_d and not init:

@@ -1,5 +1,6 @@
 """Batches of uint8 pictures and multi-hot tags, on the device."""
 
+import itertools
 from collections.abc import Generator, Iterable
 
 import numpy as np
@@ -20,10 +21,12 @@ def batches(
     device: torch.device,
     cache_bytes: float,
     workers: int,
+    places: Iterable[list[float]] | None = None,
 ) -> Generator[Batch, None, None]:
     """`images` (B, 3, H, W) and `tags` (B, V) for each list of samples in `order`.
 
     A dataset that fits in `cache_bytes` is decoded once and stays on the device. The batches are the same.
+    With `places`, at which to crop each picture, nothing is cached.
     """
 
     def send(array: NDArray[np.generic]) -> Tensor:
@@ -36,8 +39,9 @@ def batches(
         return {"images": pictures.permute(0, 3, 1, 2), "tags": send(tags)}
 
     width, height = dataset.resolution
-    if len(dataset) * height * width * 3 > cache_bytes:
-        for pictures, samples in ordered_map(dataset.read, order, workers):
+    if places or len(dataset) * height * width * 3 > cache_bytes:
+        jobs = zip(order, places or itertools.repeat([]), strict=False)
+        for pictures, samples in ordered_map(dataset.read_job, jobs, workers):
             yield batch(send(pictures), samples)
         return
 

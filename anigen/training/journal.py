@@ -76,7 +76,7 @@ class Journal:
 
     def _rewrite(self, rows: list[dict[str, float]]) -> None:
         columns = _columns(rows)
-        write_csv(self._table, [columns, *([row.get(name) for name in columns] for row in rows)])
+        write_csv(self._table, ([row.get(name) for name in columns] for row in rows), header=columns)
         self._columns = columns
 
 

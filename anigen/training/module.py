@@ -110,7 +110,10 @@ class TrainingModule(pl.LightningModule):
         # On a CPU, training needs the cores far more than decoding does.
         spare = 0 if self.device.type == "cpu" else min(8, core_count() // self.settings.trainer.devices)
         workers = spare if data.workers is None else data.workers
-        self._batches = batches(self.dataset, order, self.model.vocabulary, self.device, data.cache_gb * 1e9, workers)
+        places = order.places() if self.settings.random_crop else None
+        self._batches = batches(
+            self.dataset, order, self.model.vocabulary, self.device, data.cache_gb * 1e9, workers, places
+        )
         return self._batches
 
     def close(self) -> None:

@@ -73,6 +73,7 @@ class Training(Settings):
     minutes: PositiveFloat | None
     size: Size | None
     resolution: Resolution | None
+    random_crop: bool | None
     batch: PositiveInt | None
     seed: int = Field(ge=0, lt=2**32)
     dry_run: bool
@@ -88,7 +89,8 @@ class Training(Settings):
     def continuing(self, stored: Mapping[str, Any]) -> "Training":
         """These settings, completed from those of the run that they continue. Its recipe cannot change."""
         asked = self.model_dump(mode="json")
-        recipe = {name: asked[name] for name in ("init", "checkpoint", "size", "resolution", "batch", "seed", "model")}
+        fixed = "init", "checkpoint", "size", "resolution", "random_crop", "batch", "seed", "model"
+        recipe = {name: asked[name] for name in fixed}
         before = flatten(stored)
         if (family := stored["model"]["family"]) != self.model["family"]:
             raise UserError(f"{self.run} is a {family} run. Add model={family}, or choose another run=.")
@@ -103,4 +105,4 @@ class Training(Settings):
             )
         kept = [*recipe, *(() if self.kimg or self.minutes else ("kimg", "minutes"))]
         asked["data"]["path"] = self.data.path or stored["data"]["path"]
-        return Training.parse(asked | {name: stored[name] for name in kept})
+        return Training.parse(asked | {name: stored.get(name) for name in kept})

@@ -30,8 +30,8 @@ ada_kimg: null          # in which its probability can rise from 0 to 1
 ada_limit: 0.8          # its highest probability, above which augmentations show in samples; 0 turns it off
 
 # The optimisers.
-lr: null
-d_lr: null              # the discriminator's; by default the same
+lr: null                # lower for wider networks
+d_lr: null              # the discriminator's; by default twice that
 ema_kimg: null          # the half-life of the generator's average
 ema_ramp: null          # which is at most this share of the images seen; 0 is no such bound
 freeze_d: 0             # with init=, the discriminator's first layers that stay fixed, such as 10 or 13

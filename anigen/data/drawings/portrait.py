@@ -45,7 +45,7 @@ def draw_portrait(seed: int, resolution: int) -> Drawing:
     place = Placement(complex(rng.uniform(0.475, 0.525), rng.uniform(0.5, 0.54)), rng.uniform(0.29, 0.325))
 
     supersampling = max(4, math.ceil(_MIN_CANVAS_PX / resolution))
-    image = _background(rng, resolution * supersampling)
+    image = background(rng, resolution * supersampling)
     x1, y1, x2, y2 = (value / supersampling for value in paint_character(image, who, pose, place))
     return Drawing(image.reduce(supersampling), (*who.tags, pose.expression), (x1, y1, x2, y2))
 
@@ -66,7 +66,7 @@ def paint_character(image: Image.Image, who: Character, pose: Pose, place: Place
     return head.bounds(face.face_outline(who, pose))
 
 
-def _background(rng: Random, size: int) -> Image.Image:
+def background(rng: Random, size: int) -> Image.Image:
     """Far paler than any hair colour, so that the two are never confused."""
     colour = from_hsv(rng.random(), rng.uniform(0.04, 0.13), rng.uniform(0.96, 1.0))
     canvas = Canvas(Image.new("RGB", (size, size), colour), 0, size)

@@ -1,0 +1,1 @@
+"""Pretrained models that look at pictures: detectors, an upscaler and a tagger."""

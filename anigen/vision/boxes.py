@@ -1,0 +1,70 @@
+"""Boxes, and what detectors find in them."""
+
+from typing import Literal, NamedTuple
+
+from anigen.data.tags import normalise
+
+Kind = Literal["face", "figure", "hand"]
+KINDS: tuple[Kind, ...] = "face", "figure", "hand"
+ONLY_CLASS = "object"  # the label of a detector's only class, where its name says nothing of its kind
+
+_NAMES: dict[str, Kind] = {"anime face": "face", "head": "face", "person": "figure", "body": "figure"}
+_NAMES |= {name: kind for kind in KINDS for name in (kind, f"{kind}s")}
+
+
+class Box(NamedTuple):
+    """In the pixels of an upright picture. x2 and y2 lie just outside."""
+
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+
+    @property
+    def width(self) -> float:
+        return self.x2 - self.x1
+
+    @property
+    def height(self) -> float:
+        return self.y2 - self.y1
+
+    @property
+    def area(self) -> float:
+        return max(0, self.width) * max(0, self.height)
+
+    def clipped(self, to: "Box") -> "Box":
+        return Box(max(self.x1, to.x1), max(self.y1, to.y1), min(self.x2, to.x2), min(self.y2, to.y2))
+
+    def share_inside(self, other: "Box") -> float:
+        return self.clipped(other).area / self.area
+
+    def iou(self, other: "Box") -> float:
+        common = self.clipped(other).area
+        return common / (self.area + other.area - common)
+
+    def mapped(self, scale: tuple[float, float], shift: tuple[float, float] = (0, 0)) -> "Box":
+        return Box(*(value * scale[i % 2] + shift[i % 2] for i, value in enumerate(self)))
+
+    def rounded(self) -> "Box":
+        return Box(*map(round, self))
+
+
+class Detection(NamedTuple):
+    label: str
+    box: Box
+    score: float
+
+
+def kind_of(label: str) -> Kind | None:
+    return _NAMES.get(normalise(label))
+
+
+def labels_for(names: list[str]) -> list[str]:
+    """The labels under which the classes of one detector, or one set of annotations, are reported."""
+    return [ONLY_CLASS] if len(names) == 1 and not kind_of(names[0]) else list(map(normalise, names))
+
+
+def within(size: tuple[int, int], detections: list[Detection]) -> list[Detection]:
+    """In whole pixels inside the picture, from the top left. Boxes that are left empty are dropped."""
+    fitted = [each._replace(box=each.box.rounded().clipped(Box(0, 0, *size))) for each in detections]
+    return sorted((each for each in fitted if each.box.area), key=lambda each: (each.box.y1, each))

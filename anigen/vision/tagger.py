@@ -1,0 +1,60 @@
+"""SmilingWolf's WD taggers, through timm."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+
+from anigen.data.images import padded
+from anigen.data.tags import normalise
+from anigen.errors import UserError
+from anigen.training import hardware
+from anigen.vision.weights import Weights
+
+_FILES = "config.json", "model.safetensors", "selected_tags.csv"
+_GENERAL, _CHARACTER = "0", "4"  # the other category holds ratings
+
+
+class Tagger:
+    """`name` is a repository on the Hugging Face Hub, or a folder that holds its three files."""
+
+    def __init__(self, name: str, device: str) -> None:
+        local = Path(name).expanduser().exists()
+        files = [Weights(f"{name}/{file}", "tagger") if local else Weights(file, "tagger", name) for file in _FILES]
+        _, weights, table = (file.path() for file in files)
+        self.identity = Weights(str(weights), "tagger").identity()
+        rows = list(csv.DictReader(io.StringIO(table.read_text(encoding="utf-8-sig"))))
+        try:
+            network = timm.create_model(f"local-dir:{weights.parent}", pretrained=True)
+            self.tags = [(normalise(row["name"]), row["category"]) for row in rows]
+        except Exception as error:  # timm, torch and safetensors each raise several kinds
+            raise UserError(f"tagger={name} is not a WD tagger for timm ({error!r}).") from None
+        if network.num_classes != len(rows):
+            raise UserError(
+                f"tagger={name} has {network.num_classes} outputs, but {table.name} lists {len(rows)} tags."
+            )
+        self.device = hardware.pick_device(device)
+        self._network, self._input = network.to(self.device).eval(), network.pretrained_cfg
+
+    @torch.no_grad()
+    def __call__(self, pictures: Sequence[Image.Image], general: float, character: float) -> list[list[str]]:
+        """Each picture's tags above the threshold for their category, the surest first."""
+        side = self._input["input_size"][-1]
+        squares = [
+            padded(each, (max(each.size),) * 2)[0].resize((side, side), Image.Resampling.BICUBIC) for each in pictures
+        ]
+        mean, std = (torch.tensor(self._input[name], device=self.device) for name in ("mean", "std"))
+        x = (torch.from_numpy(np.array(squares)).to(self.device) / 255 - mean) / std
+        with hardware.autocast(self.device, hardware.best_precision(self.device)):
+            chances = self._network(x.flip(3).permute(0, 3, 1, 2)).float().sigmoid().cpu()  # it takes BGR
+        thresholds = {_GENERAL: general, _CHARACTER: character}
+        passing = chances > torch.tensor([thresholds.get(category, 1) for _, category in self.tags])
+        order = chances.argsort(dim=1, descending=True, stable=True)
+        return [
+            [self.tags[i][0] for i in ids[passes[ids]].tolist()] for ids, passes in zip(order, passing, strict=True)
+        ]

@@ -1,0 +1,14 @@
+# @package _global_
+# PALM's hands. Skin is one tint, so colour is not judged.
+# Its other settings are those of crop=portrait.
+defaults:
+  - portrait
+  - _self_
+
+solo: false
+crop:
+  kind: hand
+  margins: 0
+  min_colour: 0
+  other_heads: true
+  hands: true

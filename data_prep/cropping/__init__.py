@@ -1,0 +1,1 @@
+"""From illustrations to cropped samples: `pipeline` drives `worker`, and keeps what it learns in `ledger`."""

@@ -1,0 +1,201 @@
+"""What `crop` has done, in SQLite. A kill loses only the last transaction, and memory stays flat.
+
+It is built in the dataset's staging area, where samples also wait until they fill a shard, and is published with
+the dataset, so that a later run can add to it.
+"""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from anigen.data import shards
+from anigen.data.shards import Sample, Shard
+from anigen.errors import check_format
+from anigen.files import digest
+from anigen.vision.boxes import Box, Detection
+from data_prep.cropping.duplicates import Signature
+
+FORMAT = 1
+LEDGER = "ledger.sqlite"
+_PROPOSALS = 8  # from one bucket, however full it is
+
+_LASTING = {  # carried over when a dataset is added to
+    "files": "name TEXT PRIMARY KEY, stamp TEXT, digest TEXT, reason TEXT",
+    "crops": "key TEXT PRIMARY KEY, name TEXT, box TEXT, reason TEXT",
+    "characters": "name TEXT PRIMARY KEY, crops INTEGER",
+    "signatures": "id INTEGER PRIMARY KEY, name TEXT, thumbnail BLOB",
+    "buckets": "bucket INTEGER, id INTEGER, PRIMARY KEY (bucket, id)",
+}
+_PASSING = {  # of one job
+    "job": "id TEXT",
+    "skipped": "name TEXT PRIMARY KEY, reason TEXT",
+    "waiting": "key TEXT, suffix TEXT, image BLOB, record TEXT",
+    "shards": "name TEXT, samples INTEGER, size INTEGER, contents TEXT",
+}
+_DETECTION = "digest TEXT, detector TEXT, label TEXT, x1, y1, x2, y2, score NUMERIC"
+_DETECTIONS = f"{_DETECTION}, UNIQUE (digest, detector, label, x1, y1, x2, y2)"
+
+
+class Ledger:
+    def __init__(self, out: Path, job: str, first_shard: int) -> None:
+        """Continues `job` if that is the unfinished one. With a `first_shard` above 0, it adds to the dataset."""
+        self._staging, self._first_shard = out / shards.STAGING, first_shard
+        self._staging.mkdir(exist_ok=True)
+        self._database = sqlite3.connect(self._staging / LEDGER)
+        self._run = self._database.execute
+        for table, columns in (_LASTING | _PASSING | {"detections": _DETECTIONS}).items():
+            self._run(f"CREATE TABLE IF NOT EXISTS {table} ({columns})" + " WITHOUT ROWID" * (table == "buckets"))
+        self._run("CREATE INDEX IF NOT EXISTS crops_by_name ON crops (name)")
+        self._run(f"PRAGMA user_version = {FORMAT}")
+        if self._one("SELECT id FROM job") != job:
+            self._begin(job, out / LEDGER if first_shard else None)
+        self._run("DELETE FROM skipped")  # selection is judged afresh each time
+        self._waiting = list(self._run("SELECT COUNT(*), TOTAL(LENGTH(image)) FROM waiting").fetchone())
+
+    def _begin(self, job: str, earlier: Path | None) -> None:
+        """Detections outlive any job."""
+        if earlier:
+            self._run("ATTACH ? AS earlier", [str(earlier)])
+            check_format(self._one("PRAGMA earlier.user_version"), FORMAT, earlier)
+        for table in _LASTING | _PASSING:
+            self._run(f"DELETE FROM main.{table}")
+            if earlier and table in _LASTING:
+                self._run(f"INSERT INTO main.{table} SELECT * FROM earlier.{table}")
+        self.commit()
+        if earlier:
+            self._run("DETACH earlier")
+        for path in self._staging.iterdir():
+            if path.name != LEDGER:
+                path.unlink()
+        self._run("INSERT INTO job VALUES (?)", [job])
+
+    def _one(self, query: str, *values: object) -> Any:
+        return (self._run(query, values).fetchone() or [None])[0]
+
+    def commit(self) -> None:
+        self._database.commit()
+
+    def compact(self) -> None:
+        self.commit()
+        self._run("VACUUM")
+
+    def close(self) -> None:
+        """Whatever is not committed is dropped."""
+        self._database.close()
+
+    # Files.
+
+    def skip(self, name: str, reason: str) -> None:
+        """A file that is not looked at, this time."""
+        self._run("INSERT OR REPLACE INTO skipped VALUES (?, ?)", [name, reason])
+        if not self.has_samples(name):
+            self._run("DELETE FROM files WHERE name = ?", [name])
+            self._run("DELETE FROM crops WHERE name = ?", [name])
+
+    def stamp(self, name: str) -> str | None:
+        """The file's, when it was done."""
+        return self._one("SELECT stamp FROM files WHERE name = ?", name) or None
+
+    def content(self, name: str) -> str | None:
+        return self._one("SELECT digest FROM files WHERE name = ?", name) or None
+
+    def add_file(self, name: str, stamp: str, content: str, reason: str | None) -> None:
+        self._run("DELETE FROM crops WHERE name = ? AND reason IS NOT NULL", [name])
+        self._run("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", [name, stamp, content, reason])
+
+    def has_samples(self, name: str) -> bool:
+        return bool(self._one("SELECT 1 FROM crops WHERE name = ? AND reason IS NULL", name))
+
+    # Detections. A detector that found nothing leaves a row without a label.
+
+    def detections(self, content: str) -> dict[str, list[Detection]]:
+        found: dict[str, list[Detection]] = {}
+        query = "SELECT detector, label, x1, y1, x2, y2, score FROM detections WHERE digest = ? ORDER BY rowid"
+        for detector, label, *box, score in self._run(query, [content]):
+            found.setdefault(detector, []).extend([Detection(label, Box(*box), score)] if label else [])
+        return found
+
+    def add_detections(self, content: str, found: Mapping[str, list[Detection]]) -> None:
+        for detector, detections in found.items():
+            self._run("DELETE FROM detections WHERE digest = ? AND detector = ?", [content, detector])
+            self.learn([content, detector, each.label, *each.box, each.score] for each in detections)
+            self.learn([] if detections else [[content, detector, "", *[""] * 5]])
+
+    def learn(self, rows: Iterable[list[Any]]) -> None:
+        self._database.executemany("INSERT OR IGNORE INTO detections VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def detection_rows(self) -> Iterator[tuple[Any, ...]]:
+        columns = "name, label, x1, y1, x2, y2, score, detector, digest"
+        return self._run(f"SELECT {columns} FROM files JOIN detections USING (digest) ORDER BY name, detections.rowid")
+
+    # Duplicates and characters.
+
+    def original(self, signature: Signature, whole: bool, besides: str | None = None) -> str | None:
+        """The file of an earlier picture (`whole`) or crop that looks the same."""
+        query = (
+            "SELECT name, thumbnail FROM signatures WHERE id IN "
+            f"(SELECT id FROM buckets WHERE bucket = ? ORDER BY id DESC LIMIT {_PROPOSALS})"
+        )
+        proposed = dict.fromkeys(row for bucket in signature.buckets for row in self._run(query, [2 * bucket + whole]))
+        return next((name for name, seen in proposed if name != besides and signature.matches(seen)), None)
+
+    def add_signature(self, name: str, signature: Signature, whole: bool) -> None:
+        row = self._run("INSERT INTO signatures VALUES (NULL, ?, ?)", [name, signature.thumbnail]).lastrowid
+        rows = [(2 * bucket + whole, row) for bucket in signature.buckets]
+        self._database.executemany("INSERT INTO buckets VALUES (?, ?)", rows)
+
+    def crops_of(self, character: str) -> int:
+        return self._one("SELECT crops FROM characters WHERE name = ?", character) or 0
+
+    def knows_characters(self) -> bool:
+        return bool(self._one("SELECT 1 FROM characters"))
+
+    # Samples.
+
+    def has_sample(self, key: str) -> bool:
+        return bool(self._one("SELECT 1 FROM crops WHERE key = ?", key))
+
+    def add_crop(self, key: str, name: str, box: Box, reason: str | None) -> None:
+        self._run("INSERT INTO crops VALUES (?, ?, ?, ?)", [key, name, " ".join(map(str, box)), reason])
+
+    def add_sample(self, sample: Sample) -> None:
+        values = [sample.key, sample.suffix, sample.image, json.dumps(sample.record)]
+        self._run("INSERT INTO waiting VALUES (?, ?, ?, ?)", values)
+        for character in sample.record.get("characters", ()):
+            self._run("INSERT INTO characters VALUES (?, 1) ON CONFLICT DO UPDATE SET crops = crops + 1", [character])
+        self._waiting = [self._waiting[0] + 1, self._waiting[1] + len(sample.image)]
+        if self._waiting[0] >= shards.SHARD_SAMPLES or self._waiting[1] >= shards.SHARD_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write the waiting samples as a shard. If that is never committed, it is written again in the same place."""
+        if not self._waiting[0]:
+            return
+        rows = self._run("SELECT * FROM waiting ORDER BY rowid")
+        samples = (Sample(key, suffix, image, json.loads(record)) for key, suffix, image, record in rows)
+        shard, *contents = shards.write_shard(self._staging, self._first_shard + len(self.new_shards()), samples)
+        self._run("INSERT INTO shards VALUES (?, ?, ?, ?)", [shard.name, shard.samples, shard.size, digest(contents)])
+        self._run("DELETE FROM waiting")
+        self._waiting = [0, 0]
+
+    def new_shards(self) -> list[tuple[Shard, str]]:
+        """Each with a digest of its contents."""
+        rows = self._run("SELECT * FROM shards ORDER BY rowid")
+        return [(Shard(name=name, samples=count, size=size), contents) for name, count, size, contents in rows]
+
+    # Reports.
+
+    def reasons(self, table: str) -> Counter[str | None]:
+        """How many of `skipped`, `files` or `crops` each rule rejected. None counts those that passed."""
+        rule = "SUBSTR(reason, 1, INSTR(reason || ':', ':') - 1)"
+        return Counter(dict(self._run(f"SELECT {rule}, COUNT(*) FROM {table} GROUP BY 1").fetchall()))
+
+    def rejected_rows(self) -> Iterator[tuple[str, str]]:
+        return self._run(
+            "SELECT name, reason FROM skipped UNION ALL SELECT name, reason FROM files WHERE reason IS NOT NULL "
+            "UNION ALL SELECT name, reason || IIF(INSTR(reason, ':'), '; ', ': ') || 'box ' || box FROM crops "
+            "WHERE reason IS NOT NULL ORDER BY 1, 2"
+        )

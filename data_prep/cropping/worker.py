@@ -1,0 +1,119 @@
+"""Everything that needs a picture's pixels: decoding, detecting, cutting and judging. It runs on every core."""
+
+import multiprocessing
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from PIL import Image
+
+from anigen.data import images
+from anigen.vision.boxes import KINDS, Box, Detection, Kind, within
+from anigen.vision.upscaler import Upscaler
+from data_prep.annotations import Annotation
+from data_prep.cropping import filters, framing
+from data_prep.cropping.detectors import ANNOTATIONS, Finder
+from data_prep.cropping.duplicates import Signature, signature
+from data_prep.cropping.settings import Preset
+
+_BATCH_PIXELS = 64_000_000  # decoded at once
+
+
+@dataclass(frozen=True)
+class Crop:
+    box: Box
+    reason: str | None = None
+    image: bytes = b""
+    record: dict[str, Any] = field(default_factory=dict)
+    signature: Signature | None = None
+
+
+@dataclass
+class Picture:
+    """It goes to a worker with its `data`, and comes back with a `reason` or `crops`."""
+
+    name: str
+    stamp: str
+    digest: str
+    record: dict[str, Any]  # what each of its samples inherits
+    data: bytes
+    annotation: Annotation | None
+    detections: dict[str, list[Detection]]  # by detector; those that are missing have yet to run
+    reason: str | None = None
+    crops: list[Crop] = field(default_factory=list)
+    signature: Signature | None = None
+
+
+@dataclass(frozen=True)
+class Cropper:
+    preset: Preset
+    resolution: tuple[int, int]
+    suffix: Literal["png", "jpg"]
+    finders: Sequence[Finder]
+    upscaler: Upscaler | None
+
+    def __call__(self, pictures: list[Picture]) -> list[Picture]:
+        if multiprocessing.parent_process():
+            os.environ["OMP_NUM_THREADS"] = "1"  # before torch is imported: each worker has one core
+        for batch in self._decoded(pictures):
+            for finder in self.finders:
+                waiting = [(picture, image) for picture, image in batch if finder.identity not in picture.detections]
+                if waiting and finder.detector:
+                    found = finder.detector([image for _, image in waiting])
+                    for (picture, image), detections in zip(waiting, found, strict=True):
+                        picture.detections[finder.identity] = within(image.size, detections)
+            for picture, image in batch:
+                self._cut(picture, image)
+        return pictures
+
+    def _decoded(self, pictures: list[Picture]) -> Iterator[list[tuple[Picture, Image.Image]]]:
+        batch: list[tuple[Picture, Image.Image]] = []
+        for picture in pictures:
+            data, picture.data = picture.data, b""
+            try:
+                image, _ = images.decode(data)
+                if picture.annotation:
+                    picture.detections[ANNOTATIONS] = picture.annotation.detections(image.size)
+            except images.Unusable as error:
+                picture.reason = str(error)
+                continue
+            batch.append((picture, image))
+            if sum(image.width * image.height for _, image in batch) >= _BATCH_PIXELS:
+                yield batch
+                batch = []
+        yield batch
+
+    def _cut(self, picture: Picture, image: Image.Image) -> None:
+        accepted = [each for f in self.finders for each in f.accepted(picture.detections.get(f.identity, ()))]
+        found = {kind: [detection.box for of, detection in accepted if of == kind] for kind in KINDS}
+        scores = {detection.box: detection.score for kind, detection in accepted if kind == self.preset.kind}
+        picture.crops = [self._crop(image, box, score, found) for box, score in scores.items()]
+        if not picture.crops:
+            picture.reason = f"no {self.preset.kind} found"
+        elif any(crop.image for crop in picture.crops):
+            picture.signature = signature(image)
+
+    def _crop(self, image: Image.Image, box: Box, score: float, found: dict[Kind, list[Box]]) -> Crop:
+        preset, wanted = self.preset, framing.with_margins(box, self.preset.margins)
+        if preset.from_figure:
+            if not (tops := [figure.y1 for figure in found["figure"] if box.share_inside(figure) > 0.5]):
+                return Crop(box, "no figure")
+            wanted = box._replace(y1=min(max(tops), box.y1))  # of overlapping figures, the one that starts nearest
+        cut = framing.region(box, wanted, image.size, preset, self.resolution)
+        if (scale := framing.magnification(cut, preset, self.resolution)) > preset.max_scale:
+            return Crop(box, f"too small: it would be enlarged {scale:.1f} times")
+        piece = image.crop(cut)
+        if reason := filters.crowding(box, cut, found, preset) or filters.quality(piece, preset, self.resolution):
+            return Crop(box, reason)
+
+        sample, place = framing.render(piece, preset, self.resolution, self.upscaler)
+        zoom = place.width / cut.width, place.height / cut.height
+        shift = place.x1 - cut.x1 * zoom[0], place.y1 - cut.y1 * zoom[1]
+        record: dict[str, Any] = {"original_size": image.size, "box": box, "crop": cut, "score": score}
+        for name, boxes in (("faces", found["face"]), ("hands", found["hand"])):
+            record[name] = [part.mapped(zoom, shift).rounded() for each in boxes if (part := each.clipped(cut)).area]
+        enlarger = Path(self.upscaler.weights.file).name if self.upscaler else "lanczos"
+        record["upscaler"] = enlarger if scale > 1 else None
+        return Crop(box, None, images.encode(sample, self.suffix), record, signature(piece))

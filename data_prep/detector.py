@@ -1,0 +1,204 @@
+"""`python -m data_prep detector`: train YOLO on boxes, and list the pictures to label next."""
+
+import json
+import logging
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field, PositiveInt
+from tqdm import tqdm
+
+from anigen.commands import usage
+from anigen.data import images
+from anigen.data.sources import Entry, open_source
+from anigen.errors import UserError
+from anigen.files import LOCK, atomic, digest, locked, write_csv, write_text
+from anigen.settings import Settings, UserPath
+from anigen.training import hardware
+from anigen.vision import yolo
+from anigen.vision.boxes import ONLY_CLASS, Kind, kind_of
+from anigen.vision.weights import Weights
+from anigen.workers import chunks
+from data_prep.annotations import Annotated, Annotation, is_picture, read_annotations, split_of
+
+log = logging.getLogger(__name__)
+
+_HELD_OUT = 5  # one picture in this many, where the source names no validation set
+_MODEL, _REPORT, _WORK = "detector.pt", "report.json", "training"
+
+
+class Detector(Settings):
+    source: UserPath | None
+    labels: UserPath | None
+    out: UserPath
+    kind: Kind
+    unlabelled: Literal["negative", "skip"]
+    model: str = Field(pattern=r"^\w+$")
+    init: UserPath | None
+    epochs: PositiveInt
+    size: int | None = Field(ge=32, multiple_of=32)
+    batch: PositiveInt
+    seed: int = Field(ge=0, lt=2**32)
+    unsure: UserPath | None
+    device: str
+    overwrite: bool
+
+
+def main(values: dict[str, Any]) -> None:
+    settings = Detector.parse(values)
+    if not settings.source and not (settings.unsure and (settings.out / _REPORT).exists()):
+        raise UserError("Give source=, the pictures and their boxes; or unsure=, with a trained detector's out=.")
+    with locked(settings.out), hardware.device_errors("Lower batch= or size=."):
+        if settings.source:
+            _train(settings, settings.source)
+        if settings.unsure:
+            _list_unsure(settings, settings.unsure)
+
+
+def _train(settings: Detector, source: Path) -> None:
+    out, work = settings.out, settings.out / _WORK
+    if out.resolve() == source.resolve():
+        raise UserError(f"out={out} must be a folder apart from the source.")
+    size = settings.size or (256 if hardware.pick_device(settings.device).type == "cpu" else 640)
+    with open_source(source, skip=out) as entries:
+        annotated = read_annotations(entries, settings.labels, "labels")
+        skip = settings.unlabelled == "skip"
+        pictures = [
+            entry for entry in entries if is_picture(entry) and not (skip and entry.name not in annotated.by_picture)
+        ]
+        classes = [settings.kind if label == ONLY_CLASS else label for label in annotated.labels]
+        start = settings.init and Weights(str(settings.init), "init")
+        job = digest(
+            [
+                [(entry.name, entry.size, annotated.by_picture.get(entry.name)) for entry in pictures],
+                [
+                    classes,
+                    size,
+                    start and start.identity(),
+                    settings.model,
+                    settings.epochs,
+                    settings.batch,
+                    settings.seed,
+                ],
+            ]
+        )
+        if _claim(settings, job):
+            counts = _stage(pictures, annotated, classes, work / "data", size)
+            options = {"epochs": settings.epochs, "imgsz": size, "batch": settings.batch, "seed": settings.seed}
+            # One update for each batch: its default, one for 64 pictures, suits far larger sets.
+            options |= {"nbs": settings.batch, "patience": 0}
+            data = work / "data" / "data.yaml"
+            best = yolo.train(
+                data, work / "yolo", start.path() if start else settings.model, settings.device, **options
+            )
+            with atomic(out / _MODEL) as file:
+                file.write(best)
+            scores = yolo.validate(out / _MODEL, data, settings.device)
+            write_text(out / _REPORT, json.dumps({**scores, "classes": classes, "size": size, **counts}, indent=1))
+            shutil.rmtree(work / "data")
+    found = json.loads((out / _REPORT).read_bytes())
+    kind = next(filter(None, map(kind_of, classes)), None)
+    chosen = {"detector.weights": out / _MODEL, "detector.threshold": found["threshold"]}
+    chosen |= {"detector.classes": None if kind else classes[0]}
+    log.info(
+        f"On {found['val']:,} held-out pictures: mAP50 {found['map50']:.3f}, mAP50-95 {found['map50_95']:.3f}. "
+        f"The suggested threshold, with the best F1, is {found['threshold']:g}. To crop with it, give `crop`:\n"
+        f"  {usage.arguments_line(crop=kind or settings.kind, **chosen)}"
+    )
+
+
+def _claim(settings: Detector, job: str) -> bool:
+    """Whether there is training left to do. The same job continues, and another needs `overwrite`."""
+    out, note = settings.out, settings.out / _WORK / "job"
+    if note.exists() and note.read_text() == job:
+        return not (out / _REPORT).exists()
+    if not note.exists() and {path.name for path in out.iterdir()} - {LOCK, _WORK} and not settings.overwrite:
+        raise UserError(f"{out} holds files that are not a detector's. Choose another out=, or add overwrite=true.")
+    if ((out / _MODEL).exists() or any((out / _WORK).glob("yolo/weights/*.pt"))) and not settings.overwrite:
+        raise UserError(f"{out} was trained on other boxes or settings. Choose another out=, or add overwrite=true.")
+    (out / _REPORT).unlink(missing_ok=True)
+    shutil.rmtree(out / _WORK / "yolo", ignore_errors=True)
+    write_text(note, job)
+    return True
+
+
+def _stage(
+    pictures: Sequence[Entry], annotated: Annotated, classes: list[str], folder: Path, size: int
+) -> dict[str, int]:
+    """Copies in YOLO's layout: upright, opaque and no larger than needed. ultralytics would rewrite originals."""
+    shutil.rmtree(folder, ignore_errors=True)
+    counts: Counter[str] = Counter()
+    annotations = [annotated.by_picture.get(entry.name, Annotation()) for entry in pictures]
+    for number, (entry, annotation, split) in enumerate(
+        zip(pictures, annotations, _splits(pictures, annotations), strict=True)
+    ):
+        try:
+            image, whole = images.read_within(entry.read(), 2 * size)
+            detections = annotation.detections(whole)
+        except images.Unusable as error:
+            log.warning(f"Leaving out {entry.name}: {error}.")
+            continue
+        boxes = [
+            (annotated.labels.index(each.label), each.box.mapped((1 / whole[0], 1 / whole[1]))) for each in detections
+        ]
+        lines = [
+            f"{i} {(b.x1 + b.x2) / 2:.6f} {(b.y1 + b.y2) / 2:.6f} {b.width:.6f} {b.height:.6f}\n" for i, b in boxes
+        ]
+        for kind, suffix, data in (
+            ("images", "jpg", images.encode(image, "jpg")),
+            ("labels", "txt", "".join(lines).encode()),
+        ):
+            (folder / kind / split).mkdir(parents=True, exist_ok=True)
+            (folder / kind / split / f"{number:07d}.{suffix}").write_bytes(data)
+        counts.update({split: 1, f"{split}_boxes": len(boxes), "negatives": int(not boxes)})
+    if not counts["train_boxes"] or not counts["val_boxes"]:
+        raise UserError("Training and validation each need a picture with a box. Label more pictures.")
+    log.info(
+        f"{counts['train']:,} pictures to train on and {counts['val']:,} held out; {counts['negatives']:,} hold no box."
+    )
+    if 2 * counts["negatives"] > counts["train"] + counts["val"]:
+        log.warning(
+            "Most pictures have no box, so they teach that nothing is there. If that is untrue, use unlabelled=skip."
+        )
+    layout = {"path": str(folder.absolute()), "train": "images/train", "val": "images/val", "names": classes}
+    write_text(folder / "data.yaml", yaml.safe_dump(layout))
+    return dict(counts)
+
+
+def _splits(pictures: Sequence[Entry], annotations: Sequence[Annotation]) -> list[str]:
+    """The source's own, if it has both. Otherwise pictures with boxes and those without are each divided."""
+    given = [each.split or split_of(entry.name) or "train" for entry, each in zip(pictures, annotations, strict=True)]
+    if len(set(given)) == 2:
+        return given
+    order = sorted(range(len(pictures)), key=lambda i: (not annotations[i].boxes, digest(pictures[i].name)))
+    held_out = set(order[::_HELD_OUT])
+    return ["val" if i in held_out else "train" for i in range(len(pictures))]
+
+
+def _list_unsure(settings: Detector, source: Path) -> None:
+    """A picture is as doubtful as its detection nearest to the threshold."""
+    out, rows = settings.out, []
+    found = json.loads((out / _REPORT).read_bytes())
+    detector = yolo.Yolo(
+        Weights(str(out / _MODEL), "out"), settings.kind, tuple(found["classes"]), device=settings.device
+    )
+    with open_source(source, skip=out) as entries:
+        pictures = list(filter(is_picture, entries))
+        for batch in chunks(tqdm(pictures, "Detecting", leave=False, disable=None), settings.batch):
+            decoded = {}
+            for entry in batch:
+                try:
+                    decoded[entry.name] = images.read_within(entry.read(), 2 * found["size"])[0]
+                except images.Unusable as error:
+                    log.warning(f"Leaving out {entry.name}: {error}.")
+            for name, detections in zip(decoded, detector(list(decoded.values())), strict=True):
+                score = min((each.score for each in detections), key=lambda s: abs(s - found["threshold"]), default=0)
+                rows.append((not detections, abs(score - found["threshold"]), name, score, len(detections)))
+    if not rows:
+        raise UserError(f"unsure={source} holds no usable picture.")
+    write_csv(out / "unsure.csv", (row[2:] for row in sorted(rows)), header=("source", "score", "detections"))
+    log.info(f"Wrote {out / 'unsure.csv'}: {len(rows):,} pictures, the least certain first.")

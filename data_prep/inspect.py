@@ -1,0 +1,41 @@
+"""`python -m data_prep inspect`: what a dataset holds."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, NonNegativeInt
+
+from anigen.data.grids import png_parameters
+from anigen.data.opening import open_dataset
+from anigen.data.shards import TAGGER, Manifest
+from anigen.errors import UserError
+from anigen.settings import Settings, UserPath, sides
+from data_prep import report
+
+log = logging.getLogger(__name__)
+
+
+class Inspect(Settings):
+    data: str = Field(min_length=1)
+    out: UserPath | None
+    top: NonNegativeInt
+
+
+def main(values: dict[str, Any]) -> None:
+    settings = Inspect.parse(values)
+    dataset, folder = open_dataset(settings.data, fit=lambda own: own), Path(settings.data).expanduser()
+    manifest, counts = Manifest.read(folder), Counter(dataset.index.tag_counts())
+    sheet = settings.out or Path("samples", f"{dataset.name}.png")
+    sheet = sheet if sheet.suffix == ".png" else sheet / report.SHEET
+    if sheet.exists() and png_parameters(sheet) != report.SHEET_MARK:
+        raise UserError(f"{sheet} is not a contact sheet, and is left alone. Choose another out=.")
+    log.info(f"{len(dataset):,} samples at {sides(dataset.resolution)}; shards: {len(dataset.shards):,}.")
+    if stages := report.read_funnel(folder):
+        log.info(f"\n{report.funnel_text(stages)}\n")
+    labelled = ", some of them model-labelled" if manifest and TAGGER in manifest.settings else ""
+    log.info(f"{len(counts):,} tags{labelled}{'. The commonest:' if counts and settings.top else '.'}")
+    for tag, count in counts.most_common(settings.top):
+        log.info(f"{count:10,}  {tag}")
+    log.info(f"Wrote {report.write_sheet(dataset, sheet)}")

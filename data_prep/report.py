@@ -1,0 +1,70 @@
+"""What became of a source: the funnel from files to samples, and a contact sheet."""
+
+import csv
+from collections import Counter
+from pathlib import Path
+
+from anigen.data import images
+from anigen.data.dataset import Dataset
+from anigen.data.grids import grid, save_png
+from anigen.data.shards import REJECTED, Manifest
+from anigen.data.tally import rule_of
+from anigen.errors import UserError
+from anigen.files import write_csv
+
+FUNNEL, SHEET = "funnel.csv", "sheet.png"
+SHEET_MARK = "anigen contact sheet"
+_CELLS, _CELL_SIDE = 64, 160
+
+Funnel = list[tuple[str, int]]  # a stage and what reached it, or a rule and, negative, what it removed
+Reasons = Counter[str | None]  # by rule; None counts what passed
+
+
+def funnel(skipped: Reasons, files: Reasons, crops: Reasons) -> Funnel:
+    return [
+        ("read", skipped.total() + files.total()),
+        *_removed(skipped),
+        ("selected", files.total()),
+        *_removed(files),
+        ("detected", files[None]),
+        ("boxes in those", crops.total()),
+        *_removed(crops),
+        ("written", crops[None]),
+    ]
+
+
+def _removed(reasons: Reasons) -> Funnel:
+    return [(rule, -count) for rule, count in reasons.most_common() if rule]
+
+
+def funnel_text(stages: Funnel) -> str:
+    return "\n".join(f"{'  ' * (count < 0) + name:28}{count:10,}" for name, count in stages)
+
+
+def write_funnel(folder: Path, stages: Funnel) -> None:
+    write_csv(folder / FUNNEL, stages, header=("stage", "count"))
+
+
+def read_funnel(folder: Path) -> Funnel:
+    """A packed dataset's follows from its rejects. Other tools' shards have none."""
+    if not (manifest := Manifest.read(folder)):
+        return []
+    path = folder / (FUNNEL if "crop" in manifest.settings else REJECTED)
+    if not path.is_file():
+        return []
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            if path.name == FUNNEL:
+                return [(row["stage"], int(row["count"])) for row in csv.DictReader(file)]
+            reasons: Reasons = Counter(rule_of(row["reason"]) for row in csv.DictReader(file))
+    except (KeyError, AttributeError, TypeError, ValueError, csv.Error):
+        raise UserError(f"{path} is not as anigen wrote it. Restore it, or move it away.") from None
+    return [("read", manifest.samples + reasons.total()), *_removed(reasons), ("written", manifest.samples)]
+
+
+def write_sheet(dataset: Dataset, path: Path) -> Path:
+    """A fixed, random choice of samples, each shown whole."""
+    cell = (min(_CELL_SIDE, max(dataset.resolution)),) * 2
+    _, readable = dataset.read(dataset.subset(_CELLS))
+    save_png(path, grid([images.read_fitted(dataset.picture_bytes(i), cell, "pad")[0] for i in readable]), SHEET_MARK)
+    return path
