@@ -17,7 +17,7 @@ from PIL import Image, ImageEnhance
 
 from benchmarks.common import WORK, faces_archive, real_data, report
 
-PAGES, BASELINE_PAGES, MIN_FACE = 1060, 106, 128
+PAGES, BASELINE_PAGES, MIN_FACE = 4240, 106, 128
 ONE_PICTURE = """
 import sys, cv2
 picture = cv2.imread(sys.argv[2])

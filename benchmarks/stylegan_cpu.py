@@ -51,11 +51,11 @@ def trivial_fds(seen: Path, unseen: Path) -> tuple[float, float]:
 def quality() -> None:
     seen, unseen = split_faces()
     ours = train("stylegan-tiny", CPU, f"data.path={seen}", "model=stylegan", "minutes=10")
-    theirs = train("stylegan-published", CPU, f"data.path={seen}", "experiment=stylegan2_ada", *NARROWED, "minutes=20")
+    theirs = train("stylegan-published", CPU, f"data.path={seen}", "experiment=stylegan2_ada", *NARROWED, "minutes=10")
     gaussian, floor = trivial_fds(seen, unseen)
     report("A Gaussian of the pixels, FD", gaussian)
     report("Training pictures, FD", floor)
-    for name, folder, marks in (("Published recipe", theirs, (10, 20)), ("Default", ours, (2, 5, 10))):
+    for name, folder, marks in (("Published recipe", theirs, (10,)), ("Default", ours, (1, 2, 5, 10))):
         for minutes in marks:
             kimg = next(row["kimg"] for row in rows(folder, "copies") if row["seconds"] >= 60 * minutes)
             fd = evaluate(folder, f"checkpoint={kimg}", f"data={unseen}", f"count={HELD_OUT}")["fd"]

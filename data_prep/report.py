@@ -1,5 +1,6 @@
 """What became of a source: the funnel from files to samples, and a contact sheet."""
 
+import contextlib
 import csv
 from collections import Counter
 from pathlib import Path
@@ -65,6 +66,11 @@ def read_funnel(folder: Path) -> Funnel:
 def write_sheet(dataset: Dataset, path: Path) -> Path:
     """A fixed, random choice of samples, each shown whole."""
     cell = (min(_CELL_SIDE, max(dataset.resolution)),) * 2
-    _, readable = dataset.read(dataset.subset(_CELLS))
-    save_png(path, grid([images.read_fitted(dataset.picture_bytes(i), cell, "pad")[0] for i in readable]), SHEET_MARK)
+    cells = []
+    for i in dataset.subset(_CELLS):
+        with contextlib.suppress(images.Unusable):  # other tools' shards hold failed downloads
+            cells.append(images.read_fitted(dataset.picture_bytes(i), cell, "pad")[0])
+    if not cells:
+        raise UserError(f"The pictures of {dataset.name} cannot be read. Copy its shards again.")
+    save_png(path, grid(cells), SHEET_MARK)
     return path

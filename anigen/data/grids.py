@@ -38,4 +38,4 @@ def save_png(path: Path, picture: Image.Image, parameters: str | None = None) ->
     if parameters:
         text.add_text("parameters", parameters)
     with atomic(path) as file:
-        picture.save(file, "PNG", pnginfo=text)
+        picture.save(file, "PNG", pnginfo=text, compress_level=1)
