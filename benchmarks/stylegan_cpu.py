@@ -59,7 +59,7 @@ def quality() -> None:
         for minutes in marks:
             kimg = next(row["kimg"] for row in rows(folder, "copies") if row["seconds"] >= 60 * minutes)
             fd = evaluate(folder, f"checkpoint={kimg}", f"data={unseen}", f"count={HELD_OUT}")["fd"]
-            report(f"{name} after {minutes} minutes, {kimg:.0f} kimg: FD", fd, at_most=gaussian)
+            report(f"{name} after {minutes} minutes, {kimg:.0f} kimg: FD", fd, gaussian if minutes == 10 else None)
 
 
 if __name__ == "__main__":

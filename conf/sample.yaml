@@ -15,6 +15,10 @@ out: null         # by default a new folder under samples/
 overwrite: false  # allow replacing pictures that were made with other settings
 device: auto      # or cpu, cuda, cuda:1, mps
 
+keep: null            # a GAN writes only this many of the seeds: those that its discriminator finds least suspect
+score: combined       # see `python -m data_prep rank --help`
+data: null            # the real pictures to compare with; by default those that the run trained on
+
 drop_hands: false     # leave out pictures in which a detector finds a hand
 hand_detector: null   # a local YOLO model for that; by default deepghs' anime one on the Hub
 hand_threshold: 0.35

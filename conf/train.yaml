@@ -9,6 +9,7 @@ defaults:
   - model: diffusion
   - trainer: default
   - logger: wandb
+  - prune: none
   - experiment: null
   - quiet
 

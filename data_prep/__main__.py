@@ -3,7 +3,8 @@ from anigen.commands.runner import dispatch
 
 def main() -> None:
     dispatch(
-        "python -m data_prep", {name: f"data_prep.{name}" for name in ("pack", "crop", "tag", "inspect", "detector")}
+        "python -m data_prep",
+        {name: f"data_prep.{name}" for name in ("pack", "crop", "tag", "inspect", "detector", "rank", "prune")},
     )
 
 

@@ -32,6 +32,8 @@ def main(values: dict[str, Any]) -> None:
     if sheet.exists() and png_parameters(sheet) != report.SHEET_MARK:
         raise UserError(f"{sheet} is not a contact sheet, and is left alone. Choose another out=.")
     log.info(f"{len(dataset):,} samples at {sides(dataset.resolution)}; shards: {len(dataset.shards):,}.")
+    if dataset.excluded:
+        log.info(f"{len(dataset.excluded):,} of them are pruned, and left out of training and of the sheet.")
     if stages := report.read_funnel(folder):
         log.info(f"\n{report.funnel_text(stages)}\n")
     labelled = ", some of them model-labelled" if manifest and TAGGER in manifest.settings else ""

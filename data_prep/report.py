@@ -1,13 +1,11 @@
 """What became of a source: the funnel from files to samples, and a contact sheet."""
 
-import contextlib
 import csv
 from collections import Counter
 from pathlib import Path
 
-from anigen.data import images
 from anigen.data.dataset import Dataset
-from anigen.data.grids import grid, save_png
+from anigen.data.grids import contact_sheet, save_png
 from anigen.data.shards import REJECTED, Manifest
 from anigen.data.tally import rule_of
 from anigen.errors import UserError
@@ -15,7 +13,7 @@ from anigen.files import write_csv
 
 FUNNEL, SHEET = "funnel.csv", "sheet.png"
 SHEET_MARK = "anigen contact sheet"
-_CELLS, _CELL_SIDE = 64, 160
+_CELLS = 64
 
 Funnel = list[tuple[str, int]]  # a stage and what reached it, or a rule and, negative, what it removed
 Reasons = Counter[str | None]  # by rule; None counts what passed
@@ -64,13 +62,6 @@ def read_funnel(folder: Path) -> Funnel:
 
 
 def write_sheet(dataset: Dataset, path: Path) -> Path:
-    """A fixed, random choice of samples, each shown whole."""
-    cell = (min(_CELL_SIDE, max(dataset.resolution)),) * 2
-    cells = []
-    for i in dataset.subset(_CELLS):
-        with contextlib.suppress(images.Unusable):  # other tools' shards hold failed downloads
-            cells.append(images.read_fitted(dataset.picture_bytes(i), cell, "pad")[0])
-    if not cells:
-        raise UserError(f"The pictures of {dataset.name} cannot be read. Copy its shards again.")
-    save_png(path, grid(cells), SHEET_MARK)
+    """A fixed, random choice of the samples that training takes."""
+    save_png(path, contact_sheet(dataset, dataset.subset(_CELLS, kept=True)), SHEET_MARK)
     return path

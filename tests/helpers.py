@@ -51,7 +51,9 @@ def arguments(**settings):
 
 def command(name, /, *flags, **settings):
     """Run a command in this process."""
-    package = "data_prep" if name in ("pack", "crop", "tag", "inspect", "detector") else "anigen.commands"
+    package = (
+        "data_prep" if name in ("pack", "crop", "tag", "inspect", "detector", "rank", "prune") else "anigen.commands"
+    )
     runner.run(f"{package}.{name}", [*flags, *arguments(**settings)])
 
 

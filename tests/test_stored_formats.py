@@ -9,7 +9,8 @@ from PIL import Image
 
 import anigen
 from anigen.data.opening import open_dataset
-from tests.helpers import command, packed, progress
+from tests.helpers import command, packed, progress, samples_of, table
+from tests.scenes import crop, write_figures
 
 STORED = pytest.mark.parametrize("stored", sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda p: p.name)
 
@@ -19,6 +20,7 @@ def test_a_stored_dataset_opens(stored):
     dataset, samples = open_dataset(str(stored / "data")), list(packed(stored / "data").values())
     assert dataset.read(range(4))[0].tolist() == [sample["pixels"].tolist() for sample in samples]
     assert [dataset.index.tags(i) for i in range(4)] == [sample["tags"] for sample in samples]
+    assert list(map(dataset.identity, range(4))) == [(sample["key"], sample["source"]) for sample in samples]
 
 
 @STORED
@@ -34,3 +36,24 @@ def test_a_stored_run_continues(stored):
     command("train", run="run", kimg=0.2, logger="none", trainer__accelerator="cpu")
     adam = progress("run")["steps"][0]["optimizers"][0]
     assert adam[0]["step"] == 50  # 40 of them were stored
+
+
+@STORED
+def test_a_stored_stylegan_draws_what_it_drew_and_continues(stored):
+    (picture,) = anigen.load(stored / "gan", device="cpu").sample(seeds=0, truncation=0.7)
+    assert np.abs(np.asarray(picture).astype(int) - Image.open(stored / "gan.png")).max() <= 1
+    shutil.copytree(stored, ".", dirs_exist_ok=True)
+    command("train", model="stylegan", run="gan", kimg=0.2, logger="none", trainer__accelerator="cpu")
+    assert progress("gan")["steps"][0]["optimizers"][0][0]["step"] == 50  # 40 of them were stored
+    assert progress("gan")["rounds"] == progress(stored / "gan")["rounds"] != []
+
+
+@STORED
+def test_a_stored_cropped_dataset_keeps_its_exclusions_and_is_added_to(stored):
+    shutil.copytree(stored / "cropped", "out")
+    assert len(open_dataset("out").excluded) == 1
+    command("prune", data="out", count=1)  # its ranking was made after the stored round
+    assert len(open_dataset("out").excluded) == 2
+    crop(write_figures("art/new", [0, 50]).parent, resolution=8)
+    assert len(samples_of("out")) == 11 and len(open_dataset("out").kept) == 9
+    assert "duplicate: of 000.png" in table("out/rejected.csv")[0]["reason"]

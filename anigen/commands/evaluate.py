@@ -11,13 +11,11 @@ from anigen.commands.loading import ModelCommand
 from anigen.commands.scoring import score
 from anigen.data.grids import save_png
 from anigen.data.opening import open_dataset
-from anigen.errors import UserError
 from anigen.files import digest, write_text
 from anigen.metrics.evaluation import Evaluator, memorises
 from anigen.metrics.features import Extractor
 from anigen.settings import UserPath
 from anigen.training import hardware
-from anigen.training.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +31,7 @@ class Evaluate(ModelCommand):
 def main(values: dict[str, Any]) -> None:
     settings, options = Evaluate.split(values)
     model = settings.load()
-    if not (data := settings.data or Run(settings.run).data_path()):
-        raise UserError(f"{settings.run} does not say where its pictures are. Name them with data=.")
-    dataset = open_dataset(data, model.resolution)
+    dataset = open_dataset(settings.data_path(settings.data), model.resolution)
     with hardware.device_errors("Lower batch=, or use device=cpu."):
         evaluator = Evaluator(dataset, Extractor(settings.extractor, model.device), settings.references)
         report = score(model, evaluator, settings.count, options)

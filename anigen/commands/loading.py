@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from anigen import api
+from anigen.errors import UserError
 from anigen.settings import Settings, UserPath
 from anigen.training.model import Model
+from anigen.training.run import Run
 
 
 class ModelCommand(Settings):
@@ -18,6 +20,11 @@ class ModelCommand(Settings):
         """The command's own settings, and the sampling options that were given, which the model checks."""
         own = {name: value for name, value in values.items() if name in cls.model_fields}
         return cls.parse(own), {name: value for name, value in values.items() if name not in own and value is not None}
+
+    def data_path(self, given: str | None) -> str:
+        if not (data := given or Run(self.run).data_path()):
+            raise UserError(f"{self.run} does not say where its pictures are. Name them with data=.")
+        return data
 
     def load(self) -> Model:
         return api.load(self.run, self.checkpoint, self.device)

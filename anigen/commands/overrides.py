@@ -17,7 +17,7 @@ TEXT = {"prompt", "negative", "columns", "checkpoint", "find", "name", "logger.p
 LISTS = {"seeds", "truncation", "mix", "layers", "ratings", "require", "ban", "detector.classes"}
 PATHS = {
     *("file", "source", "out", "run", "init", "tags", "data", "data.path", "metadata", "labels", "unsure"),
-    *("extractor", "evaluate.extractor", "upscaler", "tagger", "hand_detector"),
+    *("extractor", "evaluate.extractor", "upscaler", "tagger", "hand_detector", "list", "ranking", "compact"),
     *("detector.weights", "detector.face", "detector.figure", "detector.hand", "detector.path"),
 }
 _SWEPT = {"data.path", "init", "checkpoint"}  # under -m, a comma in these parts a sweep's values

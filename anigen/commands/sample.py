@@ -7,18 +7,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
+from pydantic import PositiveInt
 from tqdm import tqdm
 
 from anigen.commands.hands import HandCheck
 from anigen.commands.loading import ModelCommand
 from anigen.data.animations import save_animation
 from anigen.data.grids import grid, png_parameters, save_png
+from anigen.data.opening import open_dataset
 from anigen.errors import UserError
 from anigen.files import locked
 from anigen.settings import Probability, UserPath
 from anigen.training import hardware
-from anigen.training.model import Figure, parse_seeds
+from anigen.training.model import Figure, Model, parse_seeds
+from anigen.training.ranking import Scorer
+from anigen.training.settings import Score
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +38,9 @@ class Sample(ModelCommand):
     drop_hands: bool
     hand_detector: str | None
     hand_threshold: Probability
+    keep: PositiveInt | None
+    score: Score
+    data: str | None
 
 
 def main(values: dict[str, Any]) -> None:
@@ -52,14 +60,24 @@ def main(values: dict[str, Any]) -> None:
     out = settings.out or _new_folder()
     with locked(out), hardware.device_errors("Lower batch=, or use device=cpu."):
         if figure := model.figure(settings.prompt, seeds, **options):
-            if hands:
-                raise UserError("drop_hands= drops single pictures, and cannot leave holes in a sheet or a video.")
+            if hands or settings.keep:
+                raise UserError("drop_hands= and keep= choose single pictures, and leave no holes in a figure.")
             _write_figure(figure, out, parameters | {"seeds": seeds}, settings.overwrite)
         else:
             seeds = list(dict.fromkeys(seeds))
+            seeds = _best(model, seeds, settings, options) if settings.keep else seeds
             _write_pictures(
                 model.stream(settings.prompt, seeds, **options), seeds, out, parameters, settings.overwrite, hands
             )
+
+
+def _best(model: Model, seeds: list[int], settings: Sample, options: Mapping[str, Any]) -> list[int]:
+    """The least suspect first. They are drawn again to be written, so any number can be tried."""
+    scorer = Scorer(model, open_dataset(settings.data_path(settings.data), model.resolution), settings.score)
+    tags = model.vocabulary.parse(settings.prompt)
+    batches = model.generate(seeds, [tags] * len(seeds), {"batch": None, **options})
+    scores = torch.cat([scorer(batch, [tags] * len(batch)) for batch in batches])
+    return [seeds[i] for i in scores.argsort(stable=True)[: settings.keep].tolist()]
 
 
 def _write_pictures(

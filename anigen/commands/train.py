@@ -66,6 +66,11 @@ def _train(settings: Training, run: Run, first: bool) -> None:
             run.check_unused()
         settings, dataset, model = _start(settings, device)
     _check_shares(settings, device)
+    if settings.prune.rounds and type(model).critic is Model.critic:
+        raise UserError(f"prune=rounds ranks with a discriminator, and a {model.family} model has none.")
+    pruned = len(dataset.excluded)  # in the dataset itself
+    if saved and pruned != saved.get("pruned", 0):
+        log.info(f"The dataset now has {pruned:,} pruned samples, and the run goes on without them.")
     module = api.module_class(model.family)(model, settings, dataset, choose_form(settings, device))
     module.to(memory_format=torch.channels_last)
     if saved:
@@ -75,13 +80,15 @@ def _train(settings: Training, run: Run, first: bool) -> None:
         "settings": settings.model_dump(mode="json"),
         "vocabulary": model.vocabulary.counts,
         "dataset": dataset.contents,
+        "pruned": pruned,
     }
 
     clock, ranks = module.clock, settings.trainer.ranks
     budgets = [f"{value:g} {unit}" for value, unit in ((settings.kimg, "kimg"), (settings.minutes, "minutes")) if value]
     overview = (
         f"Run     {run.folder}{f', continuing from {clock.kimg:g} kimg' if saved else ''}\n"
-        f"Data    {len(dataset):,} pictures at {sides(dataset.resolution)}, {len(model.tags):,} tags\n"
+        f"Data    {len(dataset.kept):,} pictures at {sides(dataset.resolution)}, {len(model.tags):,} tags"
+        f"{f'; {len(dataset.excluded):,} more are pruned' if dataset.excluded else ''}\n"
         f"Model   {model.family}, {parameter_count(model) / 1e6:.1f}M parameters\n"
         f"Device  {f'{ranks} x ' * (ranks > 1)}{hardware.describe(device)}: {module.form}\n"
         f"Budget  {' or '.join(budgets)}, in batches of {settings.batch}"

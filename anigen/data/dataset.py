@@ -2,10 +2,12 @@
 
 import functools
 import itertools
+import json
 import logging
 import os
 import random
-from collections.abc import Iterable, Iterator, Sequence
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,7 @@ class Dataset:
     contents: str  # changes when the samples do
     resolution: tuple[int, int]  # (width, height) at which pictures are read
     checked: bool  # every picture decoded when it was packed, so one that fails now means a damaged shard
+    excluded: frozenset[int] = frozenset()  # from training; evaluation still compares with all samples
     stamps: list[int] = field(init=False)  # the index holds only for the shards as they were when it was opened
 
     def __post_init__(self) -> None:
@@ -49,9 +52,43 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.index.rows)
 
+    @property
+    def kept(self) -> NDArray[np.uint32]:
+        return np.delete(np.arange(len(self), dtype=np.uint32), list(self.excluded))
+
+    def exclude(self, keys: Mapping[str, int]) -> None:
+        self.excluded |= set(self.find(keys).values())
+
+    def find(self, keys: Mapping[str, int]) -> dict[str, int]:
+        """The samples of those keys that are here. Each key comes with a guess, which saves a search if it is right."""
+        if all(guess < len(self) and self.key(guess) == key for key, guess in keys.items()):
+            return dict(keys)
+        return {key: i for i in range(len(self)) if (key := self.key(i)) in keys}
+
+    def key(self, i: int) -> str:
+        """Other tools' keys may repeat between shards, so their samples are named by their place."""
+        shard, _, offset, _ = self.index.rows[i].item()
+        if not self.checked:
+            return f"{self.shards[shard].name}@{offset}"
+        return self._bytes(shard, offset - tarfile.BLOCKSIZE, tarfile.LENGTH_NAME).partition(b".")[0].decode()
+
+    def identity(self, i: int) -> tuple[str, str]:
+        """The sample's key and source."""
+        if not self.checked:
+            return self.key(i), self.key(i)
+        # Its JSON lies between the picture before and its own, each after a header.
+        shard, _, offset, _ = self.index.rows[i].item()
+        before, size, start, _ = self.index.rows[i - 1].item() if i else (None, 0, 0, 0)
+        start = (start + size + -size % tarfile.BLOCKSIZE if before == shard else 0) + tarfile.BLOCKSIZE
+        record = json.loads(self._bytes(shard, start, offset - tarfile.BLOCKSIZE - start).rstrip(b"\0"))
+        return self.key(i), record["source"]
+
     def picture_bytes(self, i: int) -> bytes:
         shard, size, offset, _ = self.index.rows[i].item()
-        with self.shards[int(shard)].open("rb", buffering=0) as file:
+        return self._bytes(shard, offset, size)
+
+    def _bytes(self, shard: int, offset: int, size: int) -> bytes:
+        with self.shards[shard].open("rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_mtime_ns != self.stamps[shard]:
                 raise UserError(f"{file.name} was rewritten while it was being read. Repeat the command.")
             file.seek(offset)
@@ -74,9 +111,10 @@ class Dataset:
         workers = core_count() if len(indices) * pixels > _WORTH_WORKERS else 0
         return ordered_map(self.read, chunks(indices, _CHUNK_PIXELS // pixels + 1), workers)
 
-    def subset(self, count: int) -> list[int]:
-        """A fixed, random choice of up to `count` samples, in reading order."""
-        return sorted(random.Random(0).sample(range(len(self)), min(count, len(self))))
+    def subset(self, count: int, kept: bool = False) -> list[int]:
+        """A fixed, random choice of up to `count` samples, in reading order. With `kept`, of those not excluded."""
+        pool = self.kept if kept else range(len(self))
+        return sorted(int(pool[i]) for i in random.Random(0).sample(range(len(pool)), min(count, len(pool))))
 
     def _read_one(self, first: int, place: float) -> tuple[NDArray[np.uint8], int]:
         for i in (i % len(self) for i in range(first, first + _MAX_SKIPPED)):

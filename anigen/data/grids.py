@@ -1,15 +1,20 @@
 """Sheets of pictures."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from anigen.data import images
+from anigen.data.dataset import Dataset
+from anigen.errors import UserError
 from anigen.files import atomic
 
 _LEAST_CELL = 96  # px; smaller pictures are magnified by a whole factor, to be seen without zooming
+_MOST_CELL = 160  # px, in a contact sheet
 
 
 def grid(pictures: Sequence[Image.Image], columns: int | None = None) -> Image.Image:
@@ -21,6 +26,17 @@ def grid(pictures: Sequence[Image.Image], columns: int | None = None) -> Image.I
         sheet.paste(picture, (i % columns * width, i // columns * height))
     zoom = math.ceil(_LEAST_CELL / max(width, height))
     return sheet.resize((sheet.width * zoom, sheet.height * zoom), Image.Resampling.NEAREST)
+
+
+def contact_sheet(dataset: Dataset, samples: Iterable[int]) -> Image.Image:
+    """Each picture is shown whole."""
+    cell, cells = (min(_MOST_CELL, max(dataset.resolution)),) * 2, []
+    for i in samples:
+        with contextlib.suppress(images.Unusable):  # other tools' shards hold failed downloads
+            cells.append(images.read_fitted(dataset.picture_bytes(i), cell, "pad")[0])
+    if not cells:
+        raise UserError(f"The pictures of {dataset.name} cannot be read. Copy its shards again.")
+    return grid(cells)
 
 
 def png_parameters(path: Path) -> str | None:

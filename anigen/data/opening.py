@@ -11,7 +11,7 @@ from pathlib import Path
 from braceexpand import braceexpand
 from tqdm import tqdm
 
-from anigen.data import images, index, shards, tag_files
+from anigen.data import exclusions, images, index, shards, tag_files
 from anigen.data.dataset import Dataset
 from anigen.data.drawings import draw_portrait
 from anigen.data.packing import Packing, natural_resolution, pack
@@ -55,7 +55,9 @@ def _packed(folder: Path, name: str, manifest: Manifest, resolution: tuple[int, 
     manifest.check_whole(folder)
     paths = [folder / shard.name for shard in manifest.shards]
     indexed = all((folder / file).exists() for file in index.FILES)
-    return Dataset(name, paths, folder if indexed else _indexed(paths), manifest.contents, resolution, checked=True)
+    dataset = Dataset(name, paths, folder if indexed else _indexed(paths), manifest.contents, resolution, checked=True)
+    dataset.exclude(exclusions.keys_of(exclusions.read(folder)))
+    return dataset
 
 
 def _foreign_shards(source: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
@@ -68,18 +69,28 @@ class Discriminator(nn.Module):
 
     def forward(self, pictures: Tensor, tags: Tensor, group: int, dtype: torch.dtype | None = None) -> Tensor:
         """Pictures (B, 3, H, W) to logits (B,), with `dtype` for the activations before the head."""
+        *_, x = self.levels(pictures, dtype)
+        return self.logits(self.hidden(x, minibatch_stddev(x.to(pictures.dtype), group)), tags)
+
+    def levels(self, pictures: Tensor, dtype: torch.dtype | None = None) -> Iterator[Tensor]:
+        """The features (B, h, w, C) at each resolution, finest first. No picture affects another's."""
         x = ops.aligned(pictures.permute(0, 2, 3, 1).to(dtype or pictures.dtype))
         weight, bias = self.from_rgb.scaled(GAIN)
         assert bias is not None
         rows = torch.addmm(bias.to(x.dtype), x.flatten(0, 2), ops.aligned(weight).to(x.dtype).T)
-        x = ops.activate(rows, self.limit).unflatten(0, x.shape[:3])
+        yield (x := ops.activate(rows, self.limit).unflatten(0, x.shape[:3]))
         for block in self.blocks:
-            x = block(x)
-        spread = minibatch_stddev(x.to(pictures.dtype), group).to(x.dtype)
-        x = ops.aligned(torch.cat([x, spread[:, None, None, None].expand(*x.shape[:3], 1)], 3))
+            yield (x := block(x))
+
+    def hidden(self, x: Tensor, spread: Tensor) -> Tensor:
+        """From the coarsest level, and each picture's minibatch stddev, whose type the head takes."""
+        x = ops.aligned(torch.cat([x, spread.to(x.dtype)[:, None, None, None].expand(*x.shape[:3], 1)], 3))
         weight, bias = self.conv.scaled(GAIN)
-        x = ops.activate(ops.convolve(x, ops.aligned(weight, 1), bias), self.limit).to(pictures.dtype)
-        output: Tensor = self.out(ops.activate(self.fc(x.permute(0, 3, 1, 2).flatten(1), GAIN)))
+        x = ops.activate(ops.convolve(x, ops.aligned(weight, 1), bias), self.limit).to(spread.dtype)
+        return ops.activate(self.fc(x.permute(0, 3, 1, 2).flatten(1), GAIN))
+
+    def logits(self, hidden: Tensor, tags: Tensor) -> Tensor:
+        output: Tensor = self.out(hidden)
         if self.mapping:
             output = output * self.mapping(None, tags) / math.sqrt(output.shape[1])
         return output.sum(1)

@@ -15,7 +15,8 @@ from anigen.stylegan import figures
 from anigen.stylegan.config import Architecture
 from anigen.stylegan.discriminator import Discriminator
 from anigen.stylegan.generator import Generator
-from anigen.training.model import Figure, Model, Seeds, parse_seeds, to_uint8
+from anigen.stylegan.judge import Judge
+from anigen.training.model import Critic, Figure, Model, Seeds, parse_seeds, to_uint8
 from anigen.workers import chunks
 
 _BULK_PIXELS = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}  # in one batch, when `batch` is None
@@ -72,6 +73,11 @@ class StyleGanModel(Model):
         tags = self.vocabulary.parse(prompt)
         settings = figures.Sampling.parse(options)
         return figures.compose(self, tags, parse_seeds(seeds), settings) if settings.is_figure else None
+
+    def critic(self, reals: Tensor) -> Critic:
+        if not self.discriminator:
+            raise UserError("This import has no discriminator to rank with. Import a file that holds one.")
+        return Judge(self.discriminator, reals, self.device)
 
     def portable(self, kind: str) -> bytes:
         if kind != "onnx":

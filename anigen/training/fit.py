@@ -18,6 +18,7 @@ from anigen.training.journal import Journal, wandb_logger
 from anigen.training.keeper import Keeper
 from anigen.training.module import TrainingModule
 from anigen.training.progress import Progress
+from anigen.training.rounds import Rounds
 from anigen.training.run import Run
 from anigen.training.settings import Training
 from anigen.training.snapshots import Judge, Snapshots
@@ -69,7 +70,7 @@ def fit(
         with hardware.device_errors(_LESS_MEMORY), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
             if not clock.finished:
-                _trainer(settings, device, [progress, keeper], logger).fit(module)
+                _trainer(settings, device, [progress, Rounds(module, run, progress), keeper], logger).fit(module)
             elif snapshots and not run.snapshot(clock.images).exists():  # killed just after its last checkpoint
                 module.to(device)
                 snapshots.take()

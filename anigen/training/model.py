@@ -1,10 +1,10 @@
 """What every trained model offers, whatever its family."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from PIL import Image
@@ -33,6 +33,17 @@ class Figure:
 
     sheet: Image.Image
     loop: Loop | None = None
+
+
+class Critique(NamedTuple):
+    """What a discriminator makes of each picture."""
+
+    logits: Tensor  # (B,)
+    hidden: Tensor  # (B, D): its last hidden layer
+    textures: Tensor  # (B, levels, C): the log of how much each feature varies over space, padded with zeros
+
+
+Critic = Callable[[Tensor, Tensor], Critique]  # of uint8 pictures (B, 3, H, W) and multi-hot tags
 
 
 class Model(nn.Module):
@@ -77,6 +88,10 @@ class Model(nn.Module):
     def figure(self, prompt: str = "", seeds: Seeds = 0, **options: Any) -> Figure | None:
         """The sheet or video that `options` ask for; None where they ask for a picture for each seed."""
         return None
+
+    def critic(self, reals: Tensor) -> Critic:
+        """The discriminator, judging each picture alone. Some uint8 `reals` stand in for a picture's batch."""
+        raise UserError(f"A {self.family} model has no discriminator to rank with. Train one with model=stylegan.")
 
     def portable(self, kind: str) -> bytes:
         """The model as a file of that kind, which other tools run."""

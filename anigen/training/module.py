@@ -1,8 +1,9 @@
 """The LightningModule that every family extends."""
 
 import collections
+import itertools
 import logging
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from anigen.data.dataset import Dataset
+from anigen.data.exclusions import Round, keys_of
 from anigen.data.sampler import Sampler
 from anigen.errors import UserError
 from anigen.settings import reduced
@@ -41,6 +43,8 @@ class TrainingModule(pl.LightningModule):
         self.settings, self.dataset, self.form, self.batch_size = settings, dataset, form, settings.batch
         self.clock = Clock(settings.kimg, settings.minutes)
         self.steps: list[FastStep] = []
+        self.rounds: list[Round] = []  # of pruning within the run
+        self.pruned_at = 0  # images
         self._saved_steps: Sequence[Mapping[str, Any]] = ()
         self._batches: Generator[Batch, None, None] | None = None
         self._running: collections.deque[torch.cuda.Event] = collections.deque()
@@ -91,39 +95,55 @@ class TrainingModule(pl.LightningModule):
             "steps": [step.state_dict() for step in self.steps],
             "images": self.clock.images,
             "seconds": self.clock.seconds,
+            "rounds": [each.model_dump() for each in self.rounds],
+            "pruned_at": self.pruned_at,
         }
 
     def restore(self, progress: Mapping[str, Any]) -> None:
         self.load_state_dict(progress["weights"])
         self._saved_steps = progress["steps"]
         self.clock.images, self.clock.seconds = progress["images"], progress["seconds"]
+        self.rounds, self.pruned_at = list(map(Round.parse, progress.get("rounds", ()))), progress.get("pruned_at", 0)
+        self.dataset.exclude(keys_of(self.rounds))
 
     def configure_optimizers(self) -> None:
         """The fast step owns them."""
 
-    def train_dataloader(self) -> Generator[Batch, None, None]:
+    def prune(self, latest: Round) -> None:
+        """Leave these samples out from the next step on. Batches that were read ahead are dropped."""
+        self.rounds.append(latest)
+        self.pruned_at = self.clock.images
+        self.dataset.exclude(latest.samples)
+        self.close()
+
+    def train_dataloader(self) -> Iterator[int]:
+        """Only a beat. The step fetches its own batch, since Lightning would read one ahead, past a pruning round."""
         hardware.prepare(self.device, self.settings.trainer.memory_gb)
-        data, ranks = self.settings.data, self.trainer.world_size
-        order = Sampler(
-            len(self.dataset), self.batch_size, self.settings.seed, self.clock.images, self.global_rank, ranks
-        )
+        return itertools.count()
+
+    def _open_batches(self) -> Generator[Batch, None, None]:
+        data, kept, ranks = self.settings.data, self.dataset.kept, self.trainer.world_size
+        sampler = Sampler(len(kept), self.batch_size, self.settings.seed, self.clock.images, self.global_rank, ranks)
+        order = (kept[places].tolist() for places in sampler)
         # On a CPU, training needs the cores far more than decoding does.
         spare = 0 if self.device.type == "cpu" else min(8, core_count() // self.settings.trainer.devices)
         workers = spare if data.workers is None else data.workers
-        places = order.places() if self.settings.random_crop else None
-        self._batches = batches(
-            self.dataset, order, self.model.vocabulary, self.device, data.cache_gb * 1e9, workers, places
-        )
-        return self._batches
+        places = sampler.places() if self.settings.random_crop else None
+        return batches(self.dataset, order, self.model.vocabulary, self.device, data.cache_gb * 1e9, workers, places)
 
     def close(self) -> None:
         """Stop the loader's workers."""
         if self._batches:
             self._batches.close()
+        self._batches = None
 
-    def training_step(self, batch: Batch) -> None:
+    def training_step(self, _: int) -> None:
+        starting = not self._batches
+        self._batches = self._batches or self._open_batches()
+        batch = next(self._batches)
         if not self.steps:
             self._prepare(batch)
+        if starting:
             self.clock.resume()
         due = [step for step in self.steps if self.clock.images // self.batch_size % step.phase.every == 0]
         for step, inputs in zip(due, self._inputs(batch, due), strict=True):

@@ -34,6 +34,10 @@ class Run:
     def reals(self) -> Path:
         return self.folder / "samples" / "reals.png"
 
+    @property
+    def pruning(self) -> Path:
+        return self.folder / "pruning"
+
     def snapshot(self, images: int) -> Path:
         return self.folder / "checkpoints" / f"{_kimg_name(images)}.safetensors"
 

@@ -10,6 +10,7 @@ from anigen.errors import UserError
 from anigen.settings import Resolution, Settings, UserPath, flatten
 
 Size = Literal["tiny", "small", "base"]
+Score = Literal["combined", "neighbours", "mahalanobis", "low_logit", "high_logit", "both_logits"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,13 @@ class Evaluate(Settings):
         return count
 
 
+class Pruning(Settings):
+    rounds: NonNegativeInt
+    fraction: float = Field(0.01, gt=0, le=0.5)
+    every_kimg: PositiveFloat | None = None
+    score: Score = "combined"
+
+
 class Training(Settings):
     """None stands for a value that is chosen when the run starts, or kept when it continues."""
 
@@ -85,6 +93,7 @@ class Training(Settings):
     trainer: Trainer
     logger: Logger
     evaluate: Evaluate
+    prune: Pruning
 
     def continuing(self, stored: Mapping[str, Any]) -> "Training":
         """These settings, completed from those of the run that they continue. Its recipe cannot change."""

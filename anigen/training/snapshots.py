@@ -50,7 +50,7 @@ class Snapshots:
         provenance = {
             "name": run.folder.resolve().name,
             "dataset": module.dataset.name,
-            "pictures": len(module.dataset),
+            "pictures": len(module.dataset.kept),
             "kimg": clock.kimg,
             "minutes": round(clock.seconds / 60, 3),
             "hardware": hardware.describe(module.device),
@@ -83,7 +83,7 @@ class Snapshots:
             count = 4 if parameter_count(module.model) > _SLOW_ON_CPU else 16
         else:
             count = 64 if max(module.model.resolution) <= 128 else 16
-        return (module.dataset.subset(count) * count)[:count]
+        return (module.dataset.subset(count, kept=True) * count)[:count]
 
     def _tags(self) -> list[list[str]]:
         return [self._module.dataset.index.tags(i) for i in self._samples()]

@@ -1,0 +1,98 @@
+"""Scoring pictures with a model's discriminator. Higher is more suspect.
+
+Everything that a score compares with comes from a fixed choice of the dataset's pictures, so a picture's score does not
+depend on its batch, and the cost is linear.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from anigen.data.dataset import Dataset
+from anigen.data.rankings import Ranking
+from anigen.errors import UserError
+from anigen.metrics.outliers import Mahalanobis, NeighbourDistance
+from anigen.training.model import Critique, Model
+from anigen.training.settings import Score
+
+_REFERENCES, _CALIBRATION = 8192, 256
+LEAST_RANKED = 8  # pictures, below which none can be called unusual
+_BATCH_PIXELS = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}
+_ROWS = 512  # of distances at a time
+
+
+class Scorer:
+    def __init__(self, model: Model, dataset: Dataset, score: Score, batch: int | None = None) -> None:
+        """It compares with the samples that `dataset` keeps."""
+        if len(dataset.kept) < LEAST_RANKED:
+            raise UserError(
+                f"{dataset.name} has {len(dataset.kept)} pictures, and ranking needs at least {LEAST_RANKED}."
+            )
+        self._model, self._dataset, self._score = model, dataset, score
+        self._batch = batch or max(1, _BATCH_PIXELS[model.device.type] // math.prod(model.resolution))
+        self._critic = model.critic(_tensor(dataset, dataset.subset(_CALIBRATION, kept=True)))
+        chosen = dataset.subset(_REFERENCES, kept=True)
+        self._places = {sample: place for place, sample in enumerate(chosen)}
+        known = _joined(critique for critique, _ in self._read(chosen, "Reading references"))
+        self._distances = [NeighbourDistance(known.hidden), *map(Mahalanobis, known.textures.unbind(1))]
+        self._known = self._measures(known, torch.arange(len(chosen), device=known.logits.device))
+        self._middle = self._known.median(0).values
+        self._spread = 1.4826 * (self._known - self._middle).abs().median(0).values + 1e-9  # a robust deviation
+
+    def ranking(self) -> Ranking:
+        others = [sample for sample in self._dataset.kept.tolist() if sample not in self._places]
+        scores = [self._combined(self._known)]
+        for critique, samples in self._read(others, "Ranking"):
+            scores.append(self._combined(self._measures(critique, critique.logits.new_full([len(samples)], -1))))
+        ordered, order = torch.cat(scores).cpu().sort(descending=True, stable=True)
+        if not ordered.isfinite().all():
+            raise UserError("The discriminator's outputs are not finite. Use an earlier snapshot, with checkpoint=.")
+        return Ranking(torch.tensor([*self._places, *others])[order].tolist(), ordered.tolist(), {"score": self._score})
+
+    def __call__(self, pictures: Tensor, tags: Sequence[Sequence[str]]) -> Tensor:
+        """Scores for uint8 pictures (B, 3, H, W) from outside the dataset."""
+        critique = self._critique(pictures, tags)
+        return self._combined(self._measures(critique, critique.logits.new_full([len(pictures)], -1))).cpu()
+
+    def _read(self, samples: Sequence[int], label: str) -> Iterator[tuple[Critique, list[int]]]:
+        with tqdm(desc=label, total=len(samples), leave=False, unit=" pictures", disable=None) as bar:
+            for pictures, read in self._dataset.scan(samples):
+                tags = [self._dataset.index.tags(i) for i in read]
+                yield self._critique(torch.from_numpy(pictures).permute(0, 3, 1, 2), tags), read
+                bar.update(len(read))
+
+    def _critique(self, pictures: Tensor, tags: Sequence[Sequence[str]]) -> Critique:
+        rows = torch.from_numpy(self._model.vocabulary.encode(tags))
+        parts = zip(pictures.split(self._batch), rows.split(self._batch), strict=True)
+        found = _joined(self._critic(*(each.to(self._model.device) for each in part)) for part in parts)
+        return Critique(*(each.cpu() if each.is_mps else each for each in found))  # which has no float64
+
+    def _measures(self, critique: Critique, own: Tensor) -> Tensor:
+        """(B, 2 + levels): the logit negated, then the logarithm of each distance."""
+        columns = [-critique.logits.double()]
+        for distance, x in zip(self._distances, [critique.hidden, *critique.textures.unbind(1)], strict=True):
+            columns.append((torch.cat(list(map(distance, x.split(_ROWS), own.split(_ROWS)))) + 1e-9).log())
+        return torch.stack(columns, 1)
+
+    def _combined(self, measures: Tensor) -> Tensor:
+        """Each measure sees its own kinds of junk and is blind to the rest, so the highest counts, not the sum."""
+        deviations = (measures - self._middle) / self._spread
+        return {
+            "combined": deviations.amax(1),
+            "neighbours": measures[:, 1].exp(),
+            "mahalanobis": deviations[:, 2:].amax(1),
+            "low_logit": measures[:, 0],
+            "high_logit": -measures[:, 0],
+            "both_logits": deviations[:, 0].abs(),
+        }[self._score]
+
+
+def _tensor(dataset: Dataset, samples: Sequence[int]) -> Tensor:
+    return torch.from_numpy(dataset.read(samples)[0]).permute(0, 3, 1, 2)
+
+
+def _joined(critiques: Iterable[Critique]) -> Critique:
+    return Critique(*(torch.cat(parts) for parts in zip(*critiques, strict=True)))

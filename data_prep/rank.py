@@ -1,0 +1,52 @@
+"""`python -m data_prep rank`: score a dataset with a discriminator."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+from anigen.commands import usage
+from anigen.commands.loading import ModelCommand
+from anigen.data import rankings
+from anigen.data.opening import open_dataset
+from anigen.data.shards import Manifest
+from anigen.errors import UserError
+from anigen.files import locked
+from anigen.settings import UserPath
+from anigen.training import hardware
+from anigen.training.ranking import Scorer
+from anigen.training.settings import Score
+from data_prep import review
+
+log = logging.getLogger(__name__)
+
+
+class Rank(ModelCommand):
+    data: str | None = Field(min_length=1)
+    score: Score
+    out: UserPath | None
+    batch: PositiveInt | None
+
+
+def main(values: dict[str, Any]) -> None:
+    settings = Rank.parse(values)
+    model, data = settings.load(), settings.data_path(settings.data)
+    folder = Path(data).expanduser()
+    if not settings.out and not Manifest.read(folder):
+        raise UserError(f"{data} is not a packed dataset, so it cannot be pruned. Pack it, or only rank it, with out=.")
+    out = settings.out or folder
+    table, page = out / rankings.RANKING, out / review.PAGE
+    with locked(out), hardware.device_errors("Lower batch=, or use device=cpu."):
+        if not rankings.is_ours(table) or not review.is_ours(page):
+            raise UserError(f"{out} holds a {table.name} or a {page.name} that `rank` did not write. Move it away.")
+        dataset = open_dataset(data, model.resolution)
+        ranking = Scorer(model, dataset, settings.score, settings.batch).ranking()
+        ranking = replace(ranking, method=ranking.method | {"model": model.provenance["hash"]})
+        review.write(page, dataset, ranking, ranking.write(table, dataset))
+    chosen = usage.arguments_line(data=data, ranking=settings.out and table)
+    log.info(
+        f"Ranked {len(ranking.samples):,} samples into {table}. Look through {page}, then give `prune` one of:\n"
+        f"  {chosen} list=decisions.csv\n  {chosen} fraction=0.01"
+    )
