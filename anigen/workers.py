@@ -53,6 +53,19 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield chunk
 
 
+def bundles(items: Iterable[Item], count: int, weight: float, weigh: Callable[[Item], float]) -> Iterator[list[Item]]:
+    """`chunks`, each of which also ends once it has reached that weight."""
+    bundle: list[Item] = []
+    held = 0.0
+    for item in items:
+        bundle.append(item)
+        if (held := held + weigh(item)) >= weight or len(bundle) == count:
+            yield bundle
+            bundle, held = [], 0
+    if bundle:
+        yield bundle
+
+
 _function: Callable[..., object]
 
 

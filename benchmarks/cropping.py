@@ -3,6 +3,7 @@
 The published recipe starts a process for each picture, and then ImageMagick, which must be installed, for each crop.
 """
 
+import json
 import os
 import random
 import shutil
@@ -88,6 +89,23 @@ def published_cpu_seconds(source: Path) -> float:
     return total / BASELINE_PAGES
 
 
+def dump(posts: int) -> Path:
+    """Posts for the first pages, among many others."""
+    record = json.loads(real_data("formats/danbooru/dump_danbooru20xx.jsonl").read_bytes())
+    with (path := WORK / f"posts-{posts}.jsonl").open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(record | {"id": str(i), "md5": ""}) + "\n" for i in range(posts))
+    return path
+
+
+def with_dumps() -> None:
+    pages = varied(real_data("illustrations/pepper_and_carrot.tar"), BASELINE_PAGES)
+    for posts in (100_000, 1_000_000):
+        cost = ours(pages, f"metadata={(path := dump(posts))}", "solo=false", "resolution=128", cores=1)
+        path.unlink()
+        report(f"{BASELINE_PAGES} pages with a dump of {posts:,} posts, s", cost.seconds)
+        report("  MB", cost.megabytes)
+
+
 def main() -> None:
     pages = varied(real_data("illustrations/pepper_and_carrot.tar"), PAGES)
     one, two = (ours(pages, f"detector.min_size={MIN_FACE}", cores=cores) for cores in (1, 2))
@@ -102,6 +120,7 @@ def main() -> None:
     report("20,000, s", many.seconds, at_most=11 * few.seconds)
     report("2,000: the largest process, MB", few.megabytes)
     report("20,000, MB", many.megabytes, at_most=1.25 * few.megabytes)
+    with_dumps()
 
 
 if __name__ == "__main__":

@@ -3,18 +3,15 @@
 import json
 import logging
 import shutil
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import Field, PositiveInt
 from tqdm import tqdm
 
 from anigen.commands import usage
 from anigen.data import images
-from anigen.data.sources import Entry, open_source
+from anigen.data.sources import open_source
 from anigen.errors import UserError
 from anigen.files import LOCK, atomic, digest, locked, write_csv, write_text
 from anigen.settings import Settings, UserPath
@@ -23,11 +20,11 @@ from anigen.vision import yolo
 from anigen.vision.boxes import ONLY_CLASS, Kind, kind_of
 from anigen.vision.weights import Weights
 from anigen.workers import chunks
-from data_prep.annotations import Annotated, Annotation, is_picture, read_annotations, split_of
+from data_prep.annotations import is_picture, read_annotations
+from data_prep.detector_data import stage
 
 log = logging.getLogger(__name__)
 
-_HELD_OUT = 5  # one picture in this many, where the source names no validation set
 _MODEL, _REPORT, _WORK = "detector.pt", "report.json", "training"
 
 
@@ -87,7 +84,7 @@ def _train(settings: Detector, source: Path) -> None:
             ]
         )
         if _claim(settings, job):
-            counts = _stage(pictures, annotated, classes, work / "data", size)
+            counts = stage(pictures, annotated, classes, work / "data", size)
             options = {"epochs": settings.epochs, "imgsz": size, "batch": settings.batch, "seed": settings.seed}
             # One update for each batch: its default, one for 64 pictures, suits far larger sets.
             options |= {"nbs": settings.batch, "patience": 0}
@@ -124,59 +121,6 @@ def _claim(settings: Detector, job: str) -> bool:
     shutil.rmtree(out / _WORK / "yolo", ignore_errors=True)
     write_text(note, job)
     return True
-
-
-def _stage(
-    pictures: Sequence[Entry], annotated: Annotated, classes: list[str], folder: Path, size: int
-) -> dict[str, int]:
-    """Copies in YOLO's layout: upright, opaque and no larger than needed. ultralytics would rewrite originals."""
-    shutil.rmtree(folder, ignore_errors=True)
-    counts: Counter[str] = Counter()
-    annotations = [annotated.by_picture.get(entry.name, Annotation()) for entry in pictures]
-    for number, (entry, annotation, split) in enumerate(
-        zip(pictures, annotations, _splits(pictures, annotations), strict=True)
-    ):
-        try:
-            image, whole = images.read_within(entry.read(), 2 * size)
-            detections = annotation.detections(whole)
-        except images.Unusable as error:
-            log.warning(f"Leaving out {entry.name}: {error}.")
-            continue
-        boxes = [
-            (annotated.labels.index(each.label), each.box.mapped((1 / whole[0], 1 / whole[1]))) for each in detections
-        ]
-        lines = [
-            f"{i} {(b.x1 + b.x2) / 2:.6f} {(b.y1 + b.y2) / 2:.6f} {b.width:.6f} {b.height:.6f}\n" for i, b in boxes
-        ]
-        for kind, suffix, data in (
-            ("images", "jpg", images.encode(image, "jpg")),
-            ("labels", "txt", "".join(lines).encode()),
-        ):
-            (folder / kind / split).mkdir(parents=True, exist_ok=True)
-            (folder / kind / split / f"{number:07d}.{suffix}").write_bytes(data)
-        counts.update({split: 1, f"{split}_boxes": len(boxes), "negatives": int(not boxes)})
-    if not counts["train_boxes"] or not counts["val_boxes"]:
-        raise UserError("Training and validation each need a picture with a box. Label more pictures.")
-    log.info(
-        f"{counts['train']:,} pictures to train on and {counts['val']:,} held out; {counts['negatives']:,} hold no box."
-    )
-    if 2 * counts["negatives"] > counts["train"] + counts["val"]:
-        log.warning(
-            "Most pictures have no box, so they teach that nothing is there. If that is untrue, use unlabelled=skip."
-        )
-    layout = {"path": str(folder.absolute()), "train": "images/train", "val": "images/val", "names": classes}
-    write_text(folder / "data.yaml", yaml.safe_dump(layout))
-    return dict(counts)
-
-
-def _splits(pictures: Sequence[Entry], annotations: Sequence[Annotation]) -> list[str]:
-    """The source's own, if it has both. Otherwise pictures with boxes and those without are each divided."""
-    given = [each.split or split_of(entry.name) or "train" for entry, each in zip(pictures, annotations, strict=True)]
-    if len(set(given)) == 2:
-        return given
-    order = sorted(range(len(pictures)), key=lambda i: (not annotations[i].boxes, digest(pictures[i].name)))
-    held_out = set(order[::_HELD_OUT])
-    return ["val" if i in held_out else "train" for i in range(len(pictures))]
 
 
 def _list_unsure(settings: Detector, source: Path) -> None:

@@ -156,7 +156,7 @@ def test_posts_select_stay_attached_and_cap_their_characters():
 
 
 def test_a_rule_that_takes_much_is_pointed_out_early(monkeypatch, capsys):
-    monkeypatch.setattr("data_prep.cropping.pipeline._EARLY", 4)
+    monkeypatch.setattr("data_prep.cropping.sweep._EARLY", 4)
     write_figures("art", range(12))
     with refused("No crop is left.*too small +-12"):
         crop(resolution=512)

@@ -103,7 +103,7 @@ def test_metadata_that_arrives_later_is_obeyed():
 )
 def test_an_interrupted_addition_gives_the_uninterrupted_dataset(monkeypatch, owner, name, call):
     monkeypatch.setattr(shards, "SHARD_SAMPLES", 3)
-    monkeypatch.setattr("data_prep.cropping.pipeline._COMMIT_SECONDS", 0)
+    monkeypatch.setattr("data_prep.cropping.sweep._COMMIT_SECONDS", 0)
     write_figures("art", range(2))
     crop(out="whole"), crop()
     write_figures("art", range(2, 11))
@@ -126,9 +126,9 @@ def test_an_interrupted_addition_gives_the_uninterrupted_dataset(monkeypatch, ow
 def test_after_kill_the_same_command_gives_the_uninterrupted_dataset():
     write_figures("art", range(40))
     script = """if True:
-        import time, data_prep.__main__, data_prep.cropping.pipeline as pipeline
-        commit, pipeline._COMMIT_SECONDS = pipeline.Ledger.commit, 0
-        pipeline.Ledger.commit = lambda ledger: (commit(ledger), open("commits", "a").write("x"), time.sleep(0.2))
+        import time, data_prep.__main__, data_prep.cropping.sweep as sweep
+        commit, sweep._COMMIT_SECONDS = sweep.Ledger.commit, 0
+        sweep.Ledger.commit = lambda ledger: (commit(ledger), open("commits", "a").write("x"), time.sleep(0.2))
         data_prep.__main__.main()
     """
     line = [

@@ -25,7 +25,7 @@ from anigen.data.tally import Tally, rule_of
 from anigen.errors import UserError
 from anigen.files import digest, locked, write_csv
 from anigen.settings import Resolution, UserPath, sides
-from anigen.workers import core_count, ordered_map
+from anigen.workers import bundles, core_count, ordered_map
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,8 @@ def _samples(
     if workers is None:
         workers = core_count() if sum(entry.size for entry in tagging.pictures) > _WORTH_WORKERS else 0
     convert = functools.partial(_convert, resolution=resolution, fit=packing.fit, suffix=suffix)
-    results = itertools.chain.from_iterable(ordered_map(convert, _jobs(tagging), workers))
+    jobs = bundles(_files(tagging), _JOB_FILES, _JOB_BYTES, lambda file: len(file[1]))  # to repay the trip
+    results = itertools.chain.from_iterable(ordered_map(convert, jobs, workers))
     for name, result in tqdm(results, "Packing", len(tagging.pictures), leave=False, unit=" files", mininterval=1):
         if isinstance(result, str):
             tagging.rejected[name] = result
@@ -131,18 +132,13 @@ def _samples(
         )
 
 
-def _jobs(tagging: Tagging) -> Iterator[list[tuple[str, bytes]]]:
-    """Files, read here because a compressed archive reads only in order, and grouped to repay the trip."""
-    job: list[tuple[str, bytes]] = []
+def _files(tagging: Tagging) -> Iterator[tuple[str, bytes]]:
+    """They are read here, because a compressed archive reads only in order."""
     for entry in tagging.pictures:
         try:
-            job.append((entry.name, entry.read()))
+            yield entry.name, entry.read()
         except Unusable as error:
             tagging.rejected[entry.name] = str(error)
-        if len(job) == _JOB_FILES or sum(len(data) for _, data in job) >= _JOB_BYTES:
-            yield job
-            job = []
-    yield job
 
 
 def _convert(

@@ -1,1 +1,1 @@
-"""From illustrations to cropped samples: `pipeline` drives `worker`, and keeps what it learns in `ledger`."""
+"""From illustrations to cropped samples: `sweep` drives `worker` and fills `ledger`, which `pipeline` publishes."""

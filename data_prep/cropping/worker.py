@@ -1,5 +1,6 @@
 """Everything that needs a picture's pixels: decoding, detecting, cutting and judging. It runs on every core."""
 
+import math
 import multiprocessing
 import os
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from PIL import Image
 from anigen.data import images
 from anigen.vision.boxes import KINDS, Box, Detection, Kind, within
 from anigen.vision.upscaler import Upscaler
+from anigen.workers import bundles
 from data_prep.annotations import Annotation
 from data_prep.cropping import filters, framing
 from data_prep.cropping.detectors import ANNOTATIONS, Finder
@@ -57,7 +59,9 @@ class Cropper:
     def __call__(self, pictures: list[Picture]) -> list[Picture]:
         if multiprocessing.parent_process():
             os.environ["OMP_NUM_THREADS"] = "1"  # before torch is imported: each worker has one core
-        for batch in self._decoded(pictures):
+        for batch in bundles(
+            self._decoded(pictures), len(pictures), _BATCH_PIXELS, lambda pair: math.prod(pair[1].size)
+        ):
             for finder in self.finders:
                 waiting = [(picture, image) for picture, image in batch if finder.identity not in picture.detections]
                 if waiting and finder.detector:
@@ -68,8 +72,7 @@ class Cropper:
                 self._cut(picture, image)
         return pictures
 
-    def _decoded(self, pictures: list[Picture]) -> Iterator[list[tuple[Picture, Image.Image]]]:
-        batch: list[tuple[Picture, Image.Image]] = []
+    def _decoded(self, pictures: list[Picture]) -> Iterator[tuple[Picture, Image.Image]]:
         for picture in pictures:
             data, picture.data = picture.data, b""
             try:
@@ -78,12 +81,8 @@ class Cropper:
                     picture.detections[ANNOTATIONS] = picture.annotation.detections(image.size)
             except images.Unusable as error:
                 picture.reason = str(error)
-                continue
-            batch.append((picture, image))
-            if sum(image.width * image.height for _, image in batch) >= _BATCH_PIXELS:
-                yield batch
-                batch = []
-        yield batch
+            else:
+                yield picture, image
 
     def _cut(self, picture: Picture, image: Image.Image) -> None:
         accepted = [each for f in self.finders for each in f.accepted(picture.detections.get(f.identity, ()))]
