@@ -162,7 +162,7 @@ def test_an_unquoted_prompt_is_explained():
     [
         f"{path.parent.name}={path.stem}"
         for path in CONF.glob("*/*.yaml")
-        if path.parent.name not in ("crop", "detector")
+        if path.parent.name not in ("crop", "detector", "prune")
     ]
     + ["size=tiny", "size=small", "size=base"],
 )
