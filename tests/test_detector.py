@@ -37,10 +37,10 @@ def without_network(patch):
 
 
 @pytest.fixture(autouse=True)
-def _offline(monkeypatch):
-    attempts = without_network(monkeypatch)
+def _leaves_no_trace(monkeypatch):
+    attempts, threads = without_network(monkeypatch), torch.get_num_threads()
     yield
-    assert not attempts
+    assert not attempts and torch.get_num_threads() == threads
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +110,8 @@ def test_the_published_models_are_asked_of_the_hub_and_a_refusal_names_the_setti
 
 def test_onnx_finds_the_same_boxes(detector):
     model, _ = yolo._open(Path(shutil.copy(detector / "detector.pt", "a.pt")))
-    model.export(format="onnx", simplify=False)
+    with yolo._own_threads():
+        model.export(format="onnx", simplify=False)
     pictures = [draw_figure(seed, 192).image for seed in UNSEEN[:2]]
     found = [yolo.Yolo(Weights(name, ""), "face", device="cpu")(pictures) for name in ("a.pt", "a.onnx")]
     first, second = ([value for each in some for d in each if d.score > 0.3 for value in d.box] for some in found)

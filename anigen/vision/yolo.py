@@ -125,7 +125,8 @@ class Yolo:
         options: dict[str, Any] = {"imgsz": self.size} if self.size else {}
         options |= {"conf": LEAST_SCORE, "iou": 0.5, "device": device, "verbose": False, "rect": not batched}
         batches = [list(pictures)] if batched and pictures else pictures
-        results = [result for batch in batches for result in model.predict(batch, **options)]
+        with _own_threads():
+            results = [result for batch in batches for result in model.predict(batch, **options)]
         return [
             [
                 Detection(labels[int(label)], Box(*box), round(score, 3))
