@@ -4,7 +4,10 @@ from anigen.commands.runner import dispatch
 def main() -> None:
     dispatch(
         "python -m data_prep",
-        {name: f"data_prep.{name}" for name in ("pack", "crop", "tag", "inspect", "detector", "rank", "prune")},
+        {
+            name: f"data_prep.{name}"
+            for name in ("pack", "crop", "clips", "tag", "inspect", "detector", "rank", "prune")
+        },
     )
 
 

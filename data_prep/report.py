@@ -3,8 +3,9 @@
 import csv
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
-from anigen.data.dataset import Dataset
+from anigen.data.dataset import Dataset, fixed_choice
 from anigen.data.grids import contact_sheet, save_png
 from anigen.data.shards import REJECTED, Manifest
 from anigen.data.tally import rule_of
@@ -14,19 +15,29 @@ from anigen.files import write_csv
 FUNNEL, SHEET = "funnel.csv", "sheet.png"
 SHEET_MARK = "anigen contact sheet"
 _CELLS = 64
+_CLIP_ROWS, _CLIP_CELLS = 12, 6
 
 Funnel = list[tuple[str, int]]  # a stage and what reached it, or a rule and, negative, what it removed
 Reasons = Counter[str | None]  # by rule; None counts what passed
 
 
-def funnel(skipped: Reasons, files: Reasons, crops: Reasons) -> Funnel:
+class Words(NamedTuple):
+    """What a command calls things in its reports."""
+
+    passed: str  # files that yielded something
+    parts: str  # what they yielded
+    sample: str
+    place: str  # of a part in its file
+
+
+def funnel(skipped: Reasons, files: Reasons, crops: Reasons, words: Words) -> Funnel:
     return [
         ("read", skipped.total() + files.total()),
         *_removed(skipped),
         ("selected", files.total()),
         *_removed(files),
-        ("detected", files[None]),
-        ("boxes in those", crops.total()),
+        (words.passed, files[None]),
+        (words.parts, crops.total()),
         *_removed(crops),
         ("written", crops[None]),
     ]
@@ -48,7 +59,7 @@ def read_funnel(folder: Path) -> Funnel:
     """A packed dataset's follows from its rejects. Other tools' shards have none."""
     if not (manifest := Manifest.read(folder)):
         return []
-    path = folder / (FUNNEL if "crop" in manifest.settings else REJECTED)
+    path = folder / (REJECTED if manifest.maker == "pack" else FUNNEL)
     if not path.is_file():
         return []
     try:
@@ -62,6 +73,10 @@ def read_funnel(folder: Path) -> Funnel:
 
 
 def write_sheet(dataset: Dataset, path: Path) -> Path:
-    """A fixed, random choice of the samples that training takes."""
-    save_png(path, contact_sheet(dataset, dataset.subset(_CELLS, kept=True)), SHEET_MARK)
+    """A fixed, random choice of the samples that training takes; of clips, one in each row."""
+    samples, columns = dataset.subset(_CELLS, kept=True), None
+    if len(dataset.clips):
+        columns, rows = _CLIP_CELLS, dataset.clips[fixed_choice(range(len(dataset.clips)), _CLIP_ROWS)]
+        samples = [int(row["first"] + i * (row["frames"] - 1) // (columns - 1)) for row in rows for i in range(columns)]
+    save_png(path, contact_sheet(dataset, samples, columns), SHEET_MARK)
     return path

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 from PIL import Image
 
 from anigen.files import atomic
@@ -12,26 +13,29 @@ from anigen.files import atomic
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's codes for its default conversion from RGB
 
 
-def save_animation(path: Path, frames: Iterator[Image.Image], fps: int) -> None:
-    """The path's suffix chooses the format."""
+def save_animation(path: Path, frames: Iterator[Image.Image], fps: int, hold: int = 1) -> None:
+    """The path's suffix chooses the format. Each picture stays for `hold` frames."""
     with atomic(path) as file:
         first = next(frames)
         if path.suffix == ".gif":
-            delay = 10 * round(100 / fps)  # it is stored in hundredths of a second
+            delay = 10 * round(100 * hold / fps)  # it is stored in hundredths of a second
             first.save(file, "GIF", save_all=True, append_images=frames, duration=delay, loop=0)
         else:
-            _write_mp4(file, itertools.chain([first], frames), first.size, fps)
+            _write_mp4(file, itertools.chain([first], frames), first.size, fps, hold)
 
 
-def _write_mp4(file: BinaryIO, frames: Iterator[Image.Image], size: tuple[int, int], fps: int) -> None:
+def _write_mp4(file: BinaryIO, frames: Iterator[Image.Image], size: tuple[int, int], fps: int, hold: int) -> None:
     import av
 
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", fps, options={"crf": "16"})
-        stream.width, stream.height = size
+        even = ((0, size[1] % 2), (0, size[0] % 2), (0, 0))  # which its colour planes need
+        stream.width, stream.height = size[0] + size[0] % 2, size[1] + size[1] % 2
         stream.pix_fmt = "yuv420p"  # the one that every player shows
         # Untold, a player assumes other colours from 720 px up.
         stream.codec_context.colorspace, stream.codec_context.color_range = _BT601, _LIMITED_RANGE
         for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_image(frame)))  # type: ignore[no-untyped-call]
+            pixels = np.pad(frame, even, "edge")
+            for _ in range(hold):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())

@@ -8,7 +8,7 @@ import os
 import random
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anigen.data import images
+from anigen.data.clips import NONE, Table, frames_of
 from anigen.data.index import Index
 from anigen.errors import UserError
 from anigen.workers import chunks, core_count, ordered_map
@@ -36,6 +37,8 @@ class Dataset:
     resolution: tuple[int, int]  # (width, height) at which pictures are read
     checked: bool  # every picture decoded when it was packed, so one that fails now means a damaged shard
     excluded: frozenset[int] = frozenset()  # from training; evaluation still compares with all samples
+    clips: Table = field(default_factory=lambda: NONE)  # which pictures form clips, if any do
+    built_in: bool = False
     stamps: list[int] = field(init=False)  # the index holds only for the shards as they were when it was opened
 
     def __post_init__(self) -> None:
@@ -52,9 +55,17 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.index.rows)
 
+    def at(self, resolution: tuple[int, int]) -> "Dataset":
+        return replace(self, resolution=resolution)
+
     @property
     def kept(self) -> NDArray[np.uint32]:
-        return np.delete(np.arange(len(self), dtype=np.uint32), list(self.excluded))
+        """The samples that training takes: neither excluded nor in a held-out clip."""
+        return np.delete(np.arange(len(self), dtype=np.uint32), [*self.excluded, *self.held_out.tolist()])
+
+    @property
+    def held_out(self) -> NDArray[np.int64]:
+        return frames_of(self.clips[self.clips["held_out"]])
 
     def exclude(self, keys: Mapping[str, int]) -> None:
         self.excluded |= set(self.find(keys).values())
@@ -70,14 +81,17 @@ class Dataset:
         shard, _, offset, _ = self.index.rows[i].item()
         if not self.checked:
             return f"{self.shards[shard].name}@{offset}"
-        return self._bytes(shard, offset - tarfile.BLOCKSIZE, tarfile.LENGTH_NAME).partition(b".")[0].decode()
+        return self._bytes(shard, offset - tarfile.BLOCKSIZE, tarfile.LENGTH_NAME).rpartition(b".")[0].decode()
 
     def identity(self, i: int) -> tuple[str, str]:
         """The sample's key and source."""
         if not self.checked:
             return self.key(i), self.key(i)
-        # Its JSON lies between the picture before and its own, each after a header.
         shard, _, offset, _ = self.index.rows[i].item()
+        if len(self.clips):
+            *_, start, size = self.clips[self.clips["first"].searchsorted(i, "right") - 1].item()
+            return self.key(i), json.loads(self._bytes(shard, start, size))["source"]
+        # Its JSON lies between the picture before and its own, each after a header.
         before, size, start, _ = self.index.rows[i - 1].item() if i else (None, 0, 0, 0)
         start = (start + size + -size % tarfile.BLOCKSIZE if before == shard else 0) + tarfile.BLOCKSIZE
         record = json.loads(self._bytes(shard, start, offset - tarfile.BLOCKSIZE - start).rstrip(b"\0"))
@@ -113,8 +127,12 @@ class Dataset:
 
     def subset(self, count: int, kept: bool = False) -> list[int]:
         """A fixed, random choice of up to `count` samples, in reading order. With `kept`, of those not excluded."""
-        pool = self.kept if kept else range(len(self))
-        return sorted(int(pool[i]) for i in random.Random(0).sample(range(len(pool)), min(count, len(pool))))
+        return fixed_choice(self.kept if kept else range(len(self)), count)
+
+    def test_subset(self, count: int) -> list[int]:
+        """`subset`, of the held-out samples if there are any."""
+        pool = self.held_out
+        return fixed_choice(pool, count) if len(pool) else self.subset(count, kept=True)
 
     def _read_one(self, first: int, place: float) -> tuple[NDArray[np.uint8], int]:
         for i in (i % len(self) for i in range(first, first + _MAX_SKIPPED)):
@@ -127,6 +145,10 @@ class Dataset:
                     break
                 _warn_once(f"{fault} Skipping it.")
         raise UserError(f"{fault} Copy that shard again, or pack the pictures again with overwrite=true.")
+
+
+def fixed_choice(pool: range | NDArray[np.integer[Any]], count: int) -> list[int]:
+    return sorted(int(pool[i]) for i in random.Random(0).sample(range(len(pool)), min(count, len(pool))))
 
 
 @functools.lru_cache(maxsize=4096)

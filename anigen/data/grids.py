@@ -28,7 +28,7 @@ def grid(pictures: Sequence[Image.Image], columns: int | None = None) -> Image.I
     return sheet.resize((sheet.width * zoom, sheet.height * zoom), Image.Resampling.NEAREST)
 
 
-def contact_sheet(dataset: Dataset, samples: Iterable[int]) -> Image.Image:
+def contact_sheet(dataset: Dataset, samples: Iterable[int], columns: int | None = None) -> Image.Image:
     """Each picture is shown whole."""
     cell, cells = (min(_MOST_CELL, max(dataset.resolution)),) * 2, []
     for i in samples:
@@ -36,7 +36,7 @@ def contact_sheet(dataset: Dataset, samples: Iterable[int]) -> Image.Image:
             cells.append(images.read_fitted(dataset.picture_bytes(i), cell, "pad")[0])
     if not cells:
         raise UserError(f"The pictures of {dataset.name} cannot be read. Copy its shards again.")
-    return grid(cells)
+    return grid(cells, columns)
 
 
 def png_parameters(path: Path) -> str | None:

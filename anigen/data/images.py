@@ -3,10 +3,13 @@
 import functools
 import io
 import warnings
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from anigen.errors import UserError
 
 # Only these decoders run: others, such as EPS, start outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -38,13 +41,23 @@ def decode(data: bytes, at_least: int | None = None) -> tuple[Image.Image, tuple
             _rescale_transparent_colour(image)
             ImageOps.exif_transpose(image, in_place=True)
             turned = (image.width > image.height) != (width > height)
-            return _to_srgb(image), (height, width) if turned else (width, height)
+            return to_srgb(image), (height, width) if turned else (width, height)
     except UnidentifiedImageError:
         raise Unusable(f"not a picture: anigen reads {', '.join(FORMATS)}" if data else "empty file") from None
     except Image.DecompressionBombError:
         raise Unusable(_TOO_LARGE) from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
         raise Unusable(f"damaged: {error}") from None
+
+
+def load(path: Path) -> Image.Image:
+    """A picture that the user names."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file.")
+    try:
+        return decode(path.read_bytes())[0]
+    except Unusable as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None
 
 
 def _rescale_transparent_colour(image: Image.Image) -> None:
@@ -57,7 +70,7 @@ def _rescale_transparent_colour(image: Image.Image) -> None:
             image.info["transparency"] = colour * 255 // top
 
 
-def _to_srgb(image: Image.Image) -> Image.Image:
+def to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _narrow(image)

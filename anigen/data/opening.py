@@ -6,12 +6,13 @@ import hashlib
 import re
 import tarfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from braceexpand import braceexpand
 from tqdm import tqdm
 
-from anigen.data import exclusions, images, index, shards, tag_files
+from anigen.data import clips, exclusions, images, index, shards, synthetic, tag_files
 from anigen.data.dataset import Dataset
 from anigen.data.drawings import draw_portrait
 from anigen.data.packing import Packing, natural_resolution, pack
@@ -21,16 +22,17 @@ from anigen.errors import UserError
 from anigen.files import cache_folder, digest, locked
 from anigen.settings import reduced
 
-DRAWINGS = "builtin:drawings"
-_DRAWING_COUNT = 2000
+BUILT_IN = DRAWINGS, SHOTS = "builtin:drawings", "builtin:shots"
+_COUNTS = {DRAWINGS: 2000, SHOTS: 400}
+_SHOT_FRAMES, _SHOTS_HELD_OUT = 10, 0.1
 
 Fit = Callable[[tuple[int, int]], tuple[int, int]]
 
 
 def open_dataset(path: str, resolution: tuple[int, int] | None = None, fit: Fit = reduced) -> Dataset:
     """Pictures are read at `resolution`; without one, at what `fit` makes of their own."""
-    if path == DRAWINGS:
-        return _drawings(resolution or fit((64, 64)))
+    if path in BUILT_IN:
+        return _built_in(path, resolution or fit((64, 64)))
     if "://" in path or path.startswith("pipe:"):
         raise UserError(f"{path} is not a local path. Download the shards, and name their folder.")
     source = Path(path).expanduser()
@@ -45,8 +47,8 @@ def open_dataset(path: str, resolution: tuple[int, int] | None = None, fit: Fit 
 
 def dataset_name(path: str) -> str:
     """A name that gives away nothing of where the pictures are kept."""
-    if path == DRAWINGS:
-        return "drawings"
+    if path in BUILT_IN:
+        return path.partition(":")[2]
     source = Path(path).expanduser().resolve()
     return source.stem if source.is_file() else source.name if source.exists() else source.parent.name
 
@@ -56,6 +58,8 @@ def _packed(folder: Path, name: str, manifest: Manifest, resolution: tuple[int, 
     paths = [folder / shard.name for shard in manifest.shards]
     indexed = all((folder / file).exists() for file in index.FILES)
     dataset = Dataset(name, paths, folder if indexed else _indexed(paths), manifest.contents, resolution, checked=True)
+    if manifest.maker == "clips":
+        dataset.clips = clips.load(paths, folder)
     dataset.exclude(exclusions.keys_of(exclusions.read(folder)))
     return dataset
 
@@ -119,19 +123,22 @@ def _plain(source: Path, resolution: tuple[int, int] | None, fit: Fit) -> Datase
     return _packed(home / "dataset", dataset_name(str(source)), manifest, resolution)
 
 
-def _drawings(resolution: tuple[int, int]) -> Dataset:
+def _built_in(path: str, resolution: tuple[int, int]) -> Dataset:
     def sample(seed: int) -> Sample:
+        if path == SHOTS:
+            return synthetic.moving_drawing(seed, max(resolution), _SHOT_FRAMES, _SHOTS_HELD_OUT)
         drawing = draw_portrait(seed, max(resolution))
         record = {"source": f"drawing {seed}", "tags": list(drawing.tags)}
         return Sample(f"{seed:06d}", "png", images.encode(drawing.image, "png"), record)
 
     # Named by what the drawing code draws, so that a cache from another release is not reused.
-    origin = digest([_DRAWING_COUNT, *map(sample, range(8))])
+    origin = digest([_COUNTS[path], *map(sample, range(8))])
     folder = cache_folder("drawings", origin)
     with locked(folder, wait=True):
         shards.recover(folder)
         if not (manifest := Manifest.read(folder)):
-            samples = map(sample, tqdm(range(_DRAWING_COUNT), "Drawing", leave=False, disable=None))
-            manifest = shards.stage(folder, samples, resolution=max(resolution), settings={}, origin=origin)
+            samples = map(sample, tqdm(range(_COUNTS[path]), "Drawing", leave=False, disable=None))
+            settings: dict[str, object] = {"clips": {}} if path == SHOTS else {}
+            manifest = shards.stage(folder, samples, resolution=max(resolution), settings=settings, origin=origin)
             shards.publish(folder, manifest)
-    return _packed(folder, dataset_name(DRAWINGS), manifest, resolution)
+    return replace(_packed(folder, dataset_name(path), manifest, resolution), built_in=True)

@@ -6,7 +6,7 @@ import itertools
 import json
 import shutil
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,17 @@ class Sample:
     suffix: str
     image: bytes
     record: dict[str, Any]  # the sample's JSON: `source`, `tags` and more
+    parts: Sequence[int] = ()  # for a clip, the sizes of the pictures that `image` joins
+
+    @classmethod
+    def clip(cls, key: str, suffix: str, frames: Sequence[bytes], record: dict[str, Any]) -> "Sample":
+        return cls(key, suffix, b"".join(frames), record, [len(frame) for frame in frames])
+
+    def pictures(self) -> list[tuple[str, bytes]]:
+        """Each with what follows the key in its name."""
+        ends = itertools.pairwise([0, *itertools.accumulate(self.parts)])
+        frames = [(f"{i:03d}.{self.suffix}", self.image[start:end]) for i, (start, end) in enumerate(ends)]
+        return frames or [(self.suffix, self.image)]
 
 
 class Shard(Settings):
@@ -50,6 +61,10 @@ class Manifest(Settings):
     @property
     def samples(self) -> int:
         return sum(shard.samples for shard in self.shards)
+
+    @property
+    def maker(self) -> str:
+        return _maker(self.settings)
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -79,6 +94,11 @@ class Manifest(Settings):
         return next((path for path, size in paths.items() if not path.is_file() or path.stat().st_size != size), None)
 
 
+def _maker(settings: Mapping[str, Any]) -> str:
+    """The command that has these settings."""
+    return next((name for name in ("crop", "clips") if name in settings), "pack")
+
+
 def stage(folder: Path, samples: Iterable[Sample], **description: Any) -> Manifest:
     """Write a dataset into the folder's staging area; `publish` then makes it the folder's dataset."""
     staging = folder / STAGING
@@ -106,20 +126,23 @@ def _shardful(samples: Iterator[Sample]) -> Iterator[Sample]:
 def write_shard(
     folder: Path, number: int, samples: Iterable[Sample]
 ) -> tuple[Shard, list[str], list[tuple[int, int, list[str]]]]:
-    """Also gives the samples' keys, and their rows for the index."""
+    """Also gives the samples' keys, and their pictures' rows for the index."""
     path, keys, rows = folder / f"shard-{number:06d}.tar", [], []
     with atomic(path) as file, tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as tar:
         for sample in samples:
-            for suffix, data in (("json", json.dumps(sample.record).encode()), (sample.suffix, sample.image)):
+            for suffix, data in (("json", json.dumps(sample.record).encode()), *sample.pictures()):
                 member = tarfile.TarInfo(f"{sample.key}.{suffix}")
                 member.size, offset = len(data), tar.offset + tarfile.BLOCKSIZE  # data follows a one-block header
                 tar.addfile(member, io.BytesIO(data))
+                if suffix != "json":
+                    rows.append((offset, len(data), sample.record["tags"]))
             keys.append(sample.key)
-            rows.append((offset, len(sample.image), sample.record["tags"]))
-    return Shard(name=path.name, samples=len(rows), size=path.stat().st_size), keys, rows
+    return Shard(name=path.name, samples=len(keys), size=path.stat().st_size), keys, rows
 
 
 def read_samples(folder: Path, manifest: Manifest) -> Iterator[Sample]:
+    if manifest.maker == "clips":
+        raise UserError(f"{folder} holds clips, and only a dataset of single pictures can be rewritten.")
     for shard in manifest.shards:
         with tarfile.open(folder / shard.name) as tar:
             files = ((member.name, file.read()) for member in tar if (file := tar.extractfile(member)))
@@ -139,10 +162,10 @@ def check_free(
     remedy = "Choose another out=, or add overwrite=true."
     if old is None and {path.name for path in out.iterdir()} - {LOCK, STAGING, *ours}:
         raise UserError(f"{out} holds files that are not a dataset. {remedy}")
+    if old and old.maker != _maker(asked):
+        raise UserError(f"{out} was made by `{old.maker}`. {remedy}")
     if old and resolution and resolution != old.resolution:
         raise UserError(f"{out} was made with resolution={sides(old.resolution)}, not {sides(resolution)}. {remedy}")
-    if old and ("crop" in old.settings) != ("crop" in asked):
-        raise UserError(f"{out} was made by `{'crop' if 'crop' in old.settings else 'pack'}`. {remedy}")
     before, now = flatten(old.recipe if old else asked), flatten(asked)
     for name in now | before:
         if before.get(name) != now.get(name):

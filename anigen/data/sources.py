@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import re
 import stat
 import tarfile
 import zipfile
@@ -105,6 +106,11 @@ def file_entry(path: Path) -> Entry:
     if not path.is_file():
         raise UserError(f"{path} is not a file.")
     return Entry(path.name, path.stat().st_size, path.stat().st_mtime_ns, functools.partial(io.FileIO, path))
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A key that sorts 2.png before 10.png."""
+    return [(int(number or -1), text) for number, text in re.findall(r"([0-9]+)|([^0-9]+)", name.lower())]
 
 
 def tar_members(tar: tarfile.TarFile) -> list[tarfile.TarInfo]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from anigen.errors import UserError
 from anigen.files import cache_folder, digest, write_csv, write_text
-from data_prep.cropping.ledger import Ledger
+from data_prep.building import DETECTIONS
+from data_prep.ledger import Ledger
 
-DETECTIONS = "detections.csv"
 _HEADER = ("source", "label", "x1", "y1", "x2", "y2", "score", "detector", "digest")
 
 

@@ -17,9 +17,9 @@ from anigen.files import digest, printable
 from anigen.workers import bundles, core_count, ordered_map
 from data_prep.annotations import Annotation
 from data_prep.cropping import filters, records
-from data_prep.cropping.ledger import Ledger
 from data_prep.cropping.settings import Cropping
 from data_prep.cropping.worker import Crop, Cropper, Picture
+from data_prep.ledger import Ledger
 
 _JOB_BYTES = 16 * 2**20
 _JOB_FILES, _GPU_JOB_FILES = 4, 16

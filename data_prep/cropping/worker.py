@@ -17,8 +17,8 @@ from anigen.workers import bundles
 from data_prep.annotations import Annotation
 from data_prep.cropping import filters, framing
 from data_prep.cropping.detectors import ANNOTATIONS, Finder
-from data_prep.cropping.duplicates import Signature, signature
 from data_prep.cropping.settings import Preset
+from data_prep.duplicates import Signature, signature
 
 _BATCH_PIXELS = 64_000_000  # decoded at once
 

@@ -1,4 +1,4 @@
-"""What `crop` has done, in SQLite. A kill loses only the last transaction, and memory stays flat.
+"""What `crop` or `clips` has done, in SQLite. A kill loses only the last transaction, and memory stays flat.
 
 It is built in the dataset's staging area, where samples also wait until they fill a shard, and is published with
 the dataset, so that a later run can add to it.
@@ -7,7 +7,7 @@ the dataset, so that a later run can add to it.
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from anigen.data.shards import Sample, Shard
 from anigen.errors import check_format
 from anigen.files import digest
 from anigen.vision.boxes import Box, Detection
-from data_prep.cropping.duplicates import Signature
+from data_prep.duplicates import Signature
 
 FORMAT = 1
 LEDGER = "ledger.sqlite"
@@ -32,7 +32,7 @@ _LASTING = {  # carried over when a dataset is added to
 _PASSING = {  # of one job
     "job": "id TEXT",
     "skipped": "name TEXT PRIMARY KEY, reason TEXT",
-    "waiting": "key TEXT, suffix TEXT, image BLOB, record TEXT",
+    "waiting": "key TEXT, suffix TEXT, image BLOB, record TEXT, parts TEXT",
     "shards": "name TEXT, samples INTEGER, size INTEGER, contents TEXT",
 }
 _DETECTION = "digest TEXT, detector TEXT, label TEXT, x1, y1, x2, y2, score NUMERIC"
@@ -158,12 +158,13 @@ class Ledger:
     def has_sample(self, key: str) -> bool:
         return bool(self._one("SELECT 1 FROM crops WHERE key = ?", key))
 
-    def add_crop(self, key: str, name: str, box: Box, reason: str | None) -> None:
+    def add_crop(self, key: str, name: str, box: Sequence[float], reason: str | None) -> None:
+        """A part of a file: a box, or a clip's first and last frame."""
         self._run("INSERT INTO crops VALUES (?, ?, ?, ?)", [key, name, " ".join(map(str, box)), reason])
 
     def add_sample(self, sample: Sample) -> None:
-        values = [sample.key, sample.suffix, sample.image, json.dumps(sample.record)]
-        self._run("INSERT INTO waiting VALUES (?, ?, ?, ?)", values)
+        values = [sample.key, sample.suffix, sample.image, json.dumps(sample.record), json.dumps(sample.parts)]
+        self._run("INSERT INTO waiting VALUES (?, ?, ?, ?, ?)", values)
         for character in sample.record.get("characters", ()):
             self._run("INSERT INTO characters VALUES (?, 1) ON CONFLICT DO UPDATE SET crops = crops + 1", [character])
         self._waiting = [self._waiting[0] + 1, self._waiting[1] + len(sample.image)]
@@ -175,7 +176,7 @@ class Ledger:
         if not self._waiting[0]:
             return
         rows = self._run("SELECT * FROM waiting ORDER BY rowid")
-        samples = (Sample(key, suffix, image, json.loads(record)) for key, suffix, image, record in rows)
+        samples = (Sample(key, suffix, image, *map(json.loads, texts)) for key, suffix, image, *texts in rows)
         shard, *contents = shards.write_shard(self._staging, self._first_shard + len(self.new_shards()), samples)
         self._run("INSERT INTO shards VALUES (?, ?, ?, ?)", [shard.name, shard.samples, shard.size, digest(contents)])
         self._run("DELETE FROM waiting")
@@ -188,14 +189,25 @@ class Ledger:
 
     # Reports.
 
+    def sources_with_samples(self) -> int:
+        return int(self._one("SELECT COUNT(DISTINCT name) FROM crops WHERE reason IS NULL"))
+
+    def signed_names(self) -> int:
+        return int(self._one("SELECT COUNT(DISTINCT name) FROM signatures"))
+
+    def samples_by_digest(self) -> dict[str, int]:
+        query = "SELECT digest, COUNT(*) FROM files JOIN crops USING (name) WHERE crops.reason IS NULL GROUP BY 1"
+        return dict(self._run(query).fetchall())
+
     def reasons(self, table: str) -> Counter[str | None]:
         """How many of `skipped`, `files` or `crops` each rule rejected. None counts those that passed."""
         rule = "SUBSTR(reason, 1, INSTR(reason || ':', ':') - 1)"
         return Counter(dict(self._run(f"SELECT {rule}, COUNT(*) FROM {table} GROUP BY 1").fetchall()))
 
-    def rejected_rows(self) -> Iterator[tuple[str, str]]:
+    def rejected_rows(self, place: str) -> Iterator[tuple[str, str]]:
         return self._run(
             "SELECT name, reason FROM skipped UNION ALL SELECT name, reason FROM files WHERE reason IS NOT NULL "
-            "UNION ALL SELECT name, reason || IIF(INSTR(reason, ':'), '; ', ': ') || 'box ' || box FROM crops "
-            "WHERE reason IS NOT NULL ORDER BY 1, 2"
+            "UNION ALL SELECT name, reason || IIF(INSTR(reason, ':'), '; ', ': ') || ? || ' ' || box FROM crops "
+            "WHERE reason IS NOT NULL ORDER BY 1, 2",
+            [place],
         )

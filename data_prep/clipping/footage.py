@@ -1,0 +1,50 @@
+"""A source's footage: its video files, and its folders of numbered frames."""
+
+import posixpath
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from anigen.data import images
+from anigen.data.sources import Entry, Folder, file_entry, natural_order
+from anigen.errors import UserError
+from anigen.files import digest
+
+VIDEOS = (
+    *(".mkv", ".mp4", ".m4v", ".mov", ".webm", ".avi", ".gif", ".wmv", ".flv", ".ogv", ".ogm"),
+    *(".ts", ".m2ts", ".mpg", ".mpeg", ".vob"),
+)
+
+
+@dataclass(frozen=True)
+class Footage:
+    name: str  # relative to the source
+    stamp: str  # changes when the files do
+    files: list[Entry]  # one video, or frames in order
+    is_video: bool
+
+
+def find(source: Path, skip: Path) -> tuple[list[Footage], dict[str, str]]:
+    """Also gives the other files, each with the reason for leaving it."""
+    if not source.exists():
+        raise UserError(f"{source} does not exist. Give a video, or a folder of videos or of frames.")
+    if source.is_file():
+        return [_footage(source.name, [file_entry(source)], is_video=True)], {}
+    found, others, frames = [], {}, defaultdict(list)
+    for entry in Folder(source, skip):
+        suffix = posixpath.splitext(entry.name)[1].lower()
+        if entry.hidden:
+            others[entry.name] = "hidden system file"
+        elif suffix in VIDEOS:
+            found.append(_footage(entry.name, [entry], is_video=True))
+        elif suffix in images.SUFFIXES:
+            frames[posixpath.dirname(entry.name) or "."].append(entry)
+        else:
+            others[entry.name] = "not a video"
+    for name, files in frames.items():
+        found.append(_footage(name, sorted(files, key=lambda entry: natural_order(entry.name)), is_video=False))
+    return sorted(found, key=lambda each: natural_order(each.name)), others
+
+
+def _footage(name: str, files: list[Entry], is_video: bool) -> Footage:
+    return Footage(name, digest([(file.name, file.size, file.stamp) for file in files]), files, is_video)

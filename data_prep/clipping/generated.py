@@ -1,0 +1,88 @@
+"""Sources that are no footage: the built-in drawings in motion, and an MNIST file's digits."""
+
+import functools
+import gzip
+import hashlib
+import re
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from anigen.data import clips, synthetic
+from anigen.data.opening import BUILT_IN
+from anigen.data.shards import Sample
+from anigen.errors import UserError
+from anigen.workers import chunks, core_count, ordered_map
+from data_prep.clipping.settings import Clipping
+from data_prep.ledger import Ledger
+
+_JOB = 50  # clips
+_DIGIT = 28
+_IDX_HEADER = struct.Struct(">4I")
+
+
+@dataclass(frozen=True)
+class Generator:
+    identity: str
+    side: int
+    clip: Callable[[int], Sample]
+
+    def __call__(self, numbers: list[int]) -> list[Sample]:
+        return list(map(self.clip, numbers))
+
+
+def generator(settings: Clipping) -> Generator | None:
+    """None for footage."""
+    source, shape = settings.source, {"frames": settings.frames, "share": settings.held_out}
+    if str(source) in BUILT_IN:
+        side = settings.resolution or synthetic.MNIST_SIDE
+        return Generator("drawings", side, functools.partial(synthetic.moving_drawing, resolution=side, **shape))
+    if not source.is_file() or not re.search(r"\.npz$|ubyte(\.gz)?$", source.name.lower()):
+        return None
+    if settings.resolution not in (None, synthetic.MNIST_SIDE):
+        raise UserError(f"Moving MNIST is {synthetic.MNIST_SIDE} px a side. Leave resolution= out.")
+    digits = _read_digits(source)
+    held = sum(clips.is_held_out(i, settings.held_out) for i in range(len(digits)))
+    if 0 < settings.held_out < 1 and held in (0, len(digits)):
+        raise UserError(f"{source} has too few digits to hold out a share of {settings.held_out}.")
+    clip = functools.partial(synthetic.moving_digits, digits=digits, **shape)
+    return Generator(hashlib.sha256(digits.tobytes()).hexdigest()[:12], synthetic.MNIST_SIDE, clip)
+
+
+def generate(make: Generator, settings: Clipping, ledger: Ledger) -> None:
+    """A larger `count` adds to what is there."""
+    numbers = range(ledger.reasons("crops").total(), settings.count)
+    workers = core_count() * (len(numbers) > 4 * _JOB) if settings.workers is None else settings.workers
+    ledger.add_file(settings.source.name, "", f"{make.side}x{make.side}", None)
+    with tqdm(desc="Drawing", total=len(numbers), leave=False, unit=" clips", disable=None) as bar:
+        for samples in ordered_map(make, chunks(numbers, _JOB), workers):
+            for sample in samples:
+                ledger.add_crop(sample.key, settings.source.name, (0, settings.frames - 1), None)
+                ledger.add_sample(sample)
+            ledger.commit()
+            bar.update(len(samples))
+
+
+def _read_digits(path: Path) -> NDArray[np.uint8]:
+    """MNIST's own IDX file, gzipped or not, or an .npz with `images` or `x_train`."""
+    try:
+        if path.suffix.lower() == ".npz":
+            with np.load(path) as arrays:
+                digits = arrays["images" if "images" in arrays else "x_train"]
+        else:
+            data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+            digits = np.frombuffer(data, np.uint8, offset=_IDX_HEADER.size).reshape(_IDX_HEADER.unpack_from(data)[1:])
+        if digits.dtype != np.uint8 or not len(digits):
+            raise ValueError
+        return np.asarray(digits.reshape(len(digits), _DIGIT, _DIGIT))
+    except (KeyError, TypeError, ValueError, EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, struct.error):
+        raise UserError(
+            f"{path} is not MNIST's images: an IDX file, or an .npz whose `images` or `x_train` are 28x28 bytes."
+        ) from None

@@ -1,0 +1,79 @@
+"""Telling drawings apart, and finding the cuts between them with PySceneDetect's detectors."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TypeVar
+
+import cv2
+import numpy as np
+from scenedetect import AdaptiveDetector, ContentDetector, FrameTimecode
+
+from data_prep.clipping.decoding import Pixels
+
+Item = TypeVar("Item")
+
+_THUMBNAIL, _BLOCK = 192, 4  # px: a frame's longer side, and that of a block in it
+_WINDOW = 2  # drawings on either side, with which a change is compared
+_LONG_HOLD = 5  # frames
+_CERTAIN = 3  # times the least change that makes a cut: so much is one, whatever happens around it
+_BLANK = 3  # of 255: the spread within a frame that shows nothing
+
+
+def thumbnail(pixels: Pixels) -> Pixels:
+    height, width = pixels.shape[:2]
+    size = [max(1, round(side * _THUMBNAIL / max(width, height) / _BLOCK)) * _BLOCK for side in (width, height)]
+    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def change(a: Pixels, b: Pixels) -> float:
+    """The largest mean difference in any block of two thumbnails. Noise averages out; a moving mouth does not."""
+    blocks = cv2.resize(cv2.absdiff(a, b), None, fx=1 / _BLOCK, fy=1 / _BLOCK, interpolation=cv2.INTER_AREA)
+    return float(blocks.max())
+
+
+def is_blank(small: Pixels) -> bool:
+    return bool(cv2.meanStdDev(small)[1].max() < _BLANK)
+
+
+class Cuts:
+    """The detectors see drawings, not frames: on threes, each new drawing would stand out as a cut does."""
+
+    def __init__(self, threshold: float) -> None:
+        self._detectors = [
+            AdaptiveDetector(min_scene_len=0, window_width=_WINDOW, min_content_val=threshold),
+            ContentDetector(_CERTAIN * threshold, min_scene_len=0),
+        ]
+        self._seen: list[int] = []  # the drawing that each of the detectors' frames showed
+        self._latest: Pixels | None = None
+        self._found: set[int] = set()
+
+    def add(self, number: int, small: Pixels, hold_before: int) -> None:
+        """Stillness that lasts is shown to them, or a run of still scenes would look like one busy scene."""
+        if hold_before >= _LONG_HOLD:
+            self._rest()
+        self._latest = np.ascontiguousarray(small[::2, ::2, ::-1])
+        self._show(number)
+        if not number:
+            self._rest()
+
+    def finish(self) -> set[int]:
+        """The drawings that begin a scene."""
+        self._rest()
+        return self._found
+
+    def _rest(self) -> None:
+        for _ in range(_WINDOW * bool(self._seen)):
+            self._show(self._seen[-1])
+
+    def _show(self, number: int) -> None:
+        assert self._latest is not None
+        place = FrameTimecode(len(self._seen), 24.0)
+        self._seen.append(number)
+        for detector in self._detectors:
+            self._found.update(self._seen[cut.frame_num] for cut in detector.process_frame(place, self._latest))
+
+
+def pieces(scene: Sequence[Item], longest: int) -> list[Sequence[Item]]:
+    """As few as will do, of nearly equal lengths."""
+    count = -(-len(scene) // longest)
+    return [scene[start:end] for start, end in itertools.pairwise(len(scene) * i // count for i in range(count + 1))]
