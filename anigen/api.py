@@ -15,6 +15,8 @@ if TYPE_CHECKING:  # torch takes seconds to import, and neither --help nor a pac
 FAMILIES = {
     "diffusion": ("anigen.diffusion.model:DiffusionModel", "anigen.diffusion.module:DiffusionModule"),
     "stylegan": ("anigen.stylegan.model:StyleGanModel", "anigen.stylegan.module:StyleGanModule"),
+    "vqgan": ("anigen.video.vqgan.model:VqganModel", "anigen.video.vqgan.module:VqganModule"),
+    "video": ("anigen.video.model:VideoModel", "anigen.video.module:VideoModule"),
 }
 # Each turns the contents of another tool's file into a model, or returns None.
 IMPORTERS = ("anigen.stylegan.importing:convert",)

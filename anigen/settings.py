@@ -67,3 +67,5 @@ Side = Annotated[int, Field(ge=8, le=4096)]
 Resolution = Annotated[tuple[Side, Side], BeforeValidator(_parse_sides)]  # (width, height), typed 64 or 256x512
 UserPath = Annotated[Path, BeforeValidator(_named), AfterValidator(Path.expanduser)]
 Probability = Annotated[float, Field(ge=0, le=1)]
+Beta = Annotated[float, Field(ge=0, lt=1)]
+Width = Annotated[int, Field(ge=8, le=4096, multiple_of=8)]  # of a layer

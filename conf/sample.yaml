@@ -27,5 +27,12 @@ hand_threshold: 0.35
 mix: null         # seeds that lend their styles, one column each, such as 100-103
 layers: null      # which styles they lend, coarsest first, such as 0-3; by default the fine ones
 video: null       # mp4 or gif: a loop through the seeds
-frames: null      # from one seed to the next: 25
-fps: null         # 25
+frames: null      # from one seed to the next: 25; or between two key frames: 8
+fps: null         # 25; or 24 with key frames
+
+# An in-betweener takes key frames in place of a prompt and seeds.
+first: null
+last: null
+keys: null        # or a folder of them, in the order of their names
+hold: null        # frames for which each drawing stays: 2
+detail: null      # false shows the tokens alone, without the key frames' own detail

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import command, train, train_gan, write_drawings
+from tests.helpers import command, train, train_gan, train_video, train_vqgan, write_drawings
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -56,6 +56,37 @@ def gan(dataset, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tagged_gan(dataset, tmp_path_factory):
     return train_gan(dataset, tmp_path_factory.mktemp("tagged_gan") / "run", model__conditional=True)
+
+
+@pytest.fixture(scope="session")
+def shots(tmp_path_factory):
+    """40 clips of six moving drawings at 16 px, four of them held out."""
+    folder = tmp_path_factory.mktemp("shots") / "shots"
+    command("clips", source="builtin:shots", out=folder, resolution=16, frames=6, count=40)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tokeniser(shots, tmp_path_factory):
+    return train_vqgan(shots, tmp_path_factory.mktemp("tokeniser") / "run", kimg=0.08)
+
+
+@pytest.fixture(scope="session")
+def inbetweener(shots, tokeniser, tmp_path_factory):
+    return train_video(shots, tmp_path_factory.mktemp("inbetweener") / "run", tokeniser, kimg=0.08)
+
+
+@pytest.fixture(scope="session")
+def vgg(tmp_path_factory):
+    """A narrow VGG16 with random weights, in a file like timm's."""
+    import safetensors.torch
+    from torchvision.models.vgg import cfgs, make_layers
+
+    torch.manual_seed(0)
+    layers = make_layers([width if width == "M" else 8 for width in cfgs["D"]])
+    weights = {f"features.{name}": 2.5 * weight for name, weight in layers.state_dict().items()}
+    safetensors.torch.save_file(weights, path := tmp_path_factory.mktemp("vgg") / "vgg.safetensors")
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -36,6 +36,24 @@ GAN = {
     "model__path_weight": 2,
     "model__mixing": 0.9,
 }
+# And for a tokeniser and an in-betweener.
+VQGAN = {
+    "model": "vqgan",
+    "model__widths": "[8,8]",
+    "model__attention": None,
+    "model__levels": "[4,4,3]",
+    "model__critic_width": 8,
+    "model__adversarial_steps": 1,
+    "model__perceptual": 0,
+}
+VIDEO = {
+    "model": "video",
+    "model__widths": None,
+    "model__attention": None,
+    "model__width": 16,
+    "model__layers": 1,
+    "model__heads": 2,
+}
 
 
 class MakesFolder:
@@ -51,9 +69,7 @@ def arguments(**settings):
 
 def command(name, /, *flags, **settings):
     """Run a command in this process."""
-    package = (
-        "data_prep" if name in ("pack", "crop", "tag", "inspect", "detector", "rank", "prune") else "anigen.commands"
-    )
+    package = "data_prep" if (ROOT / "data_prep" / f"{name}.py").exists() else "anigen.commands"
     runner.run(f"{package}.{name}", [*flags, *arguments(**settings)])
 
 
@@ -64,6 +80,14 @@ def train(data, run, *flags, **settings):
 
 def train_gan(data, run, **settings):
     return train(data, run, **GAN | settings)
+
+
+def train_vqgan(data, run, **settings):
+    return train(data, run, **VQGAN | settings)
+
+
+def train_video(data, run, tokeniser, **settings):
+    return train(data, run, **VIDEO | {"model__vqgan": tokeniser} | settings)
 
 
 def start_training(data, run, **settings):

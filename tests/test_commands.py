@@ -163,12 +163,13 @@ def test_an_unquoted_prompt_is_explained():
         f"{path.parent.name}={path.stem}"
         for path in CONF.glob("*/*.yaml")
         if path.parent.name not in ("crop", "detector", "prune")
+        and path.stem not in ("video", "ganime")  # those need a tokeniser: test_video.py
     ]
     + ["size=tiny", "size=small", "size=base"],
 )
-def test_every_configuration_builds_on_the_drawings(choice, capsys):
-    command("train", choice, dry_run=True)
-    assert "2,000 pictures" in capsys.readouterr().out
+def test_every_configuration_builds_on_the_drawings(choice, vgg, capsys):
+    command("train", choice, dry_run=True, model__vgg=vgg if "vqgan" in choice else None)
+    assert ("3,600 pictures" if "vqgan" in choice else "2,000 pictures") in capsys.readouterr().out
     assert not list(Path().iterdir())
 
 

@@ -14,7 +14,7 @@ from anigen.data.drawings import draw_figure, draw_portrait
 from anigen.data.opening import open_dataset
 from anigen.data.sampler import Sampler
 from anigen.vision.boxes import Box
-from data_prep.cropping.duplicates import signature
+from data_prep.duplicates import signature
 from tests.helpers import MakesFolder, assert_same_training, packed, refused, table, train
 from tests.scenes import add_boxes, boxes_of, crop, write_figures
 

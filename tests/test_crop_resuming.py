@@ -13,7 +13,7 @@ from anigen.data import shards
 from anigen.data.opening import open_dataset
 from anigen.vision.boxes import Box, Detection
 from anigen.vision.cascade import Cascade
-from data_prep.cropping.ledger import Ledger
+from data_prep.ledger import Ledger
 from tests.helpers import ROOT, command, refused, samples_of, table, wait_for
 from tests.scenes import crop, write_figures
 

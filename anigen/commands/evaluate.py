@@ -2,9 +2,11 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from pydantic import Field
 
 from anigen.commands.loading import ModelCommand
@@ -16,41 +18,64 @@ from anigen.metrics.evaluation import Evaluator, memorises
 from anigen.metrics.features import Extractor
 from anigen.settings import UserPath
 from anigen.training import hardware
+from anigen.training.model import Model
 
 log = logging.getLogger(__name__)
+
+_SAMPLES, _ANSWERS = 2048, 128  # `count`, for a model that draws from seeds and for one that does not
 
 
 class Evaluate(ModelCommand):
     data: str | None = Field(min_length=1)
-    count: int = Field(ge=2)
+    count: int | None = Field(ge=2)
     references: int = Field(ge=2)
     extractor: str
+    vgg: str
     out: UserPath | None
 
 
 def main(values: dict[str, Any]) -> None:
     settings, options = Evaluate.split(values)
     model = settings.load()
+    with hardware.device_errors("Lower batch= or resolution=, or use device=cpu."):
+        (_distribution if model.seeded else _fidelity)(model, settings, options)
+
+
+def _distribution(model: Model, settings: Evaluate, options: Mapping[str, Any]) -> None:
     dataset = open_dataset(settings.data_path(settings.data), model.resolution)
-    with hardware.device_errors("Lower batch=, or use device=cpu."):
-        evaluator = Evaluator(dataset, Extractor(settings.extractor, model.device), settings.references)
-        report = score(model, evaluator, settings.count, options)
-    kimg = model.provenance["kimg"]
-    scores = report.scores | {"model": model.provenance["hash"], "kimg": kimg}
-    method = scores["method"]
-    out = settings.out or (settings.run if settings.run.is_dir() else Path()) / "evaluations"
-    name = f"{kimg:010.3f}-{digest([scores['model'], method])[:8]}"  # other settings never replace a report
-    write_text(out / f"{name}.json", json.dumps(scores, indent=1, ensure_ascii=False))
-    save_png(out / f"{name}-nearest.png", report.closest)
+    evaluator = Evaluator(dataset, Extractor(settings.extractor, model.device), settings.references)
+    report = score(model, evaluator, settings.count or _SAMPLES, options)
+    scores, method = report.scores, report.scores["method"]
     log.info(
-        f"{method['samples']:,} samples at {kimg:g} kimg against {method['references']:,} real pictures, "
-        f"in the features of {method['extractor']}\n"
+        f"{method['samples']:,} samples at {model.provenance['kimg']:g} kimg against {method['references']:,} real "
+        f"pictures, in the features of {method['extractor']}\n"
         f"FD         {scores['fd']:.1f}\n"
         f"KID        {scores['kid']:.3f}\n"
         f"Precision  {scores['precision']:.3f}\n"
         f"Recall     {scores['recall']:.3f}\n"
         f"Nearest    {scores['nearest']:.3f} from a training picture (real pictures: {scores['nearest_real']:.3f})\n"
-        f"Copies     {scores['copies']:.1%} (real pictures: {scores['copies_real']:.1%})\n"
-        f"Wrote {out / name}.json, and the closest pairs in {name}-nearest.png"
+        f"Copies     {scores['copies']:.1%} (real pictures: {scores['copies_real']:.1%})"
     )
+    _write(model, settings, scores, report.closest, "nearest")
     memorises(scores["copies"])
+
+
+def _fidelity(model: Model, settings: Evaluate, options: Mapping[str, Any]) -> None:
+    dataset, count = open_dataset(settings.data_path(settings.data), fit=lambda own: own), settings.count or _ANSWERS
+    comparison = model.compare(dataset, count, settings.vgg, options)
+    log.info(comparison.title)
+    for resolution, table in comparison.tables.items():
+        log.info(f"\n{resolution:24}{'PSNR':>8}{'SSIM':>8}{'LPIPS':>8}")
+        for name, row in table.items():
+            log.info(f"{name:24}{row['psnr']:8.2f}{row['ssim']:8.3f}{row['lpips']:8.3f}")
+    method = {"count": count, "dataset": dataset.contents, "vgg": Path(settings.vgg).name, **options}
+    _write(model, settings, {"scores": comparison.tables, "method": method}, comparison.sheet, "sheet")
+
+
+def _write(model: Model, settings: Evaluate, scores: Mapping[str, Any], sheet: Image.Image, kind: str) -> None:
+    made = {"model": model.provenance["hash"], "kimg": model.provenance["kimg"]}
+    out = settings.out or (settings.run if settings.run.is_dir() else Path()) / "evaluations"
+    name = f"{made['kimg']:010.3f}-{digest([made['model'], scores['method']])[:8]}"  # other settings keep their report
+    write_text(out / f"{name}.json", json.dumps({**scores, **made}, indent=1, ensure_ascii=False))
+    save_png(out / f"{name}-{kind}.png", sheet)
+    log.info(f"Wrote {out / name}.json and {name}-{kind}.png")

@@ -19,8 +19,15 @@ PATHS = {
     *("file", "source", "out", "run", "init", "tags", "data", "data.path", "metadata", "labels", "unsure"),
     *("extractor", "evaluate.extractor", "upscaler", "tagger", "hand_detector", "list", "ranking", "compact"),
     *("detector.weights", "detector.face", "detector.figure", "detector.hand", "detector.path"),
+    *("first", "last", "keys", "vgg", "model.vgg", "model.vqgan", "model.pretrained"),
 }
-_SWEPT = {"data.path", "init", "checkpoint"}  # under -m, a comma in these parts a sweep's values
+_SWEPT = {
+    "data.path",
+    "init",
+    "checkpoint",
+    "model.vqgan",
+    "model.pretrained",
+}  # under -m, a comma in these parts a sweep's values
 _SWEEP_FLAGS = {"-m", "--multirun"}
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from anigen.data.dataset import Dataset
+from anigen.errors import UserError
 from anigen.metrics.evaluation import CopyWatch, Evaluator, Report, memorises
 from anigen.metrics.features import Extractor
 from anigen.training.model import Model
@@ -22,9 +23,15 @@ def score(model: Model, evaluator: Evaluator, count: int, options: Mapping[str, 
 
 
 def training_judge(
-    settings: Evaluate, dataset: Dataset, device: torch.device
+    settings: Evaluate, trained: Model, dataset: Dataset, device: torch.device
 ) -> Callable[[Model, Tensor], dict[str, Any]]:
     """The extractor loads now, so that a run that cannot get it stops before it trains."""
+    if not trained.seeded:
+        if settings.count:
+            raise UserError(
+                f"evaluate.count= is for models that draw from seeds. A {trained.family} run scores itself."
+            )
+        return lambda *_: {}
     watch = CopyWatch(dataset)
     evaluator = Evaluator(dataset, Extractor(settings.extractor, device)) if settings.count else None
 

@@ -13,7 +13,7 @@ from anigen import api
 from anigen.commands import overrides, usage
 from anigen.commands.scoring import training_judge
 from anigen.data.dataset import Dataset
-from anigen.data.opening import DRAWINGS, dataset_name, open_dataset
+from anigen.data.opening import BUILT_IN, dataset_name, open_dataset
 from anigen.data.tags import Vocabulary
 from anigen.errors import UserError
 from anigen.files import locked
@@ -45,9 +45,9 @@ def main(values: dict[str, Any]) -> None:
 
 
 def _folder(settings: Training) -> Path:
-    folder = settings.run or Path(
-        "runs", f"{settings.name or settings.model['family']}-{dataset_name(settings.data.path or DRAWINGS)}"
-    )
+    family = settings.model["family"]
+    data = dataset_name(settings.data.path or api.module_class(family).demo)
+    folder = settings.run or Path("runs", f"{settings.name or family}-{data}")
     if job := overrides.sweep_job():
         if settings.trainer.ranks > 1:
             raise UserError("-m runs each job in one process. Set trainer.devices=1, or start the jobs one by one.")
@@ -88,25 +88,26 @@ def _train(settings: Training, run: Run, first: bool) -> None:
     overview = (
         f"Run     {run.folder}{f', continuing from {clock.kimg:g} kimg' if saved else ''}\n"
         f"Data    {len(dataset.kept):,} pictures at {sides(dataset.resolution)}, {len(model.tags):,} tags"
-        f"{f'; {len(dataset.excluded):,} more are pruned' if dataset.excluded else ''}\n"
+        f"{f'; {len(dataset.excluded):,} more are pruned' if dataset.excluded else ''}"
+        f"{f'; {len(dataset.held_out):,} more are held out' if len(dataset.held_out) else ''}\n"
         f"Model   {model.family}, {parameter_count(model) / 1e6:.1f}M parameters\n"
         f"Device  {f'{ranks} x ' * (ranks > 1)}{hardware.describe(device)}: {module.form}\n"
         f"Budget  {' or '.join(budgets)}, in batches of {settings.batch}"
     )
     if settings.dry_run:
         return log.info(overview)
-    judge = training_judge(settings.evaluate, dataset, device) if first else None
+    judge = training_judge(settings.evaluate, model, dataset, device) if first else None
     if first:
         run.write_config(identity["settings"])
     with _logged_to(run.folder / "train.log") if first else contextlib.nullcontext():
         log.info(overview)
         if clock.finished:
             log.info("This run has spent its budget. A larger kimg= or minutes= extends it.")
-        prompt = fit(module, run, device, identity, judge)
+        command, example = model.example_command(fit(module, run, device, identity, judge))
         log.info(
             f"Trained for {clock.kimg:g} kimg, in {clock.seconds / 60:.1f} minutes. The latest grid is "
-            f"{run.preview(clock.images)}, with the tags of {run.reals.name}. To sample:\n"
-            f"  {usage.command_line('sample', run=run.folder, prompt=prompt, seeds='0-15')}"
+            f"{run.preview(clock.images)}, laid out like {run.reals.name}. To use the model:\n"
+            f"  {usage.command_line(command, run=run.folder, **example)}"
         )
 
 
@@ -124,9 +125,9 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
     if settings.size not in (None, size):
         raise UserError(f"size={settings.size} does not fit init={settings.init}, which is {size}. Leave it out.")
 
-    path = settings.data.path or DRAWINGS
-    resolution = settings.resolution or (init.resolution if init else None)
-    if path == DRAWINGS and device.type == "cpu":
+    path = settings.data.path or module_class.demo
+    resolution = settings.resolution or (init.resolution if init else module_class.own_resolution(asked))
+    if path in BUILT_IN and device.type == "cpu":
         resolution = resolution or _DEMO_RESOLUTION_ON_CPU
     dataset = open_dataset(path, resolution, lambda own: module_class.fitting(own, size))
     recipe = module_class.recipe(asked, size, settings.batch, dataset, init)
@@ -139,7 +140,7 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
         "data": settings.data.model_copy(update={"path": path}),
     }
     if not settings.kimg and not settings.minutes:
-        chosen |= {"minutes": _DEMO_MINUTES} if path == DRAWINGS else {"kimg": recipe.kimg}
+        chosen |= {"minutes": _DEMO_MINUTES} if path in BUILT_IN else {"kimg": recipe.kimg}
 
     counts = dataset.index.tag_counts()
     vocabulary = (init.vocabulary if init else Vocabulary({})).extended(counts, recipe.max_tags)
@@ -148,6 +149,8 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
     model = api.model_class(family)(recipe.model, dataset.resolution, vocabulary)
     if init:
         model.adopt(init)
+    else:
+        recipe.fill(model)
     return settings.model_copy(update=chosen), dataset, model
 
 

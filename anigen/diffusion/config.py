@@ -1,15 +1,12 @@
 """The settings of a diffusion model, and their defaults. conf/model/diffusion.yaml describes each one."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from anigen.settings import Probability, Settings
+from anigen.settings import Beta, Probability, Settings, Width
 from anigen.training.settings import Recipe, Size
-
-Width = Annotated[int, Field(ge=8, le=4096, multiple_of=8)]
-Beta = Annotated[float, Field(ge=0, lt=1)]
 
 # A model that starts from another's weights must share these.
 ARCHITECTURE = ("patch", "widths", "layers", "attention", "conditioning", "prediction", "shift")

@@ -1,6 +1,5 @@
 """A diffusion model, as it is exported and sampled."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -13,7 +12,6 @@ from anigen.diffusion import augment, sampling, schedule
 from anigen.diffusion.config import Config
 from anigen.diffusion.denoiser import Denoiser
 from anigen.training import hardware
-from anigen.training.graphs import Replayed
 from anigen.training.model import Model, to_uint8
 from anigen.workers import chunks
 
@@ -59,15 +57,8 @@ class DiffusionModel(Model):
             for part in chunks(zip(seeds, tags, strict=True), batch)
         )
 
-    @functools.cached_property
-    def _replayed(self) -> Replayed:
-        return Replayed(self._network)
-
-    def _apply(self, *arguments: Any, **options: Any) -> Any:
-        vars(self).pop("_replayed", None)  # its graphs point at the weights that are about to move
-        return super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
-
-    def _network(self, z: Tensor, level: Tensor, tags: Tensor) -> Tensor:
+    def _network(self, *inputs: Tensor) -> Tensor:
+        z, level, tags = inputs
         with hardware.autocast(self.device, hardware.best_precision(self.device)):
             output: Tensor = self.denoiser(z, level, tags, z.new_zeros(len(z), augment.LABELS))
         return output

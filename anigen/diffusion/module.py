@@ -1,6 +1,5 @@
 """Training a diffusion model."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -17,7 +16,7 @@ from anigen.training.ema import Ema, power_decay
 from anigen.training.fast_step import Batch, Form, Phase, Statistics
 from anigen.training.model import Model, to_float
 from anigen.training.module import TrainingModule, inherit
-from anigen.training.optimizers import Muon, adamw
+from anigen.training.optimizers import rate_factor, with_muon
 from anigen.training.settings import Recipe, Size, Training
 
 
@@ -51,20 +50,12 @@ class DiffusionModule(TrainingModule):
     def phases(self) -> list[Phase]:
         settings, denoiser = self.config, self.model.denoiser
         matrices = denoiser.hidden_matrices() if settings.optimizer == "muon" else []
-        taken = set(map(id, matrices))
-        rest = [parameter for parameter in denoiser.parameters() if id(parameter) not in taken]
-        optimizers: list[torch.optim.Optimizer] = [
-            adamw(rest, self.rate, settings.betas, 0 if matrices else settings.weight_decay)
-        ]
-        if matrices:
-            optimizers.append(Muon(matrices, self.rate, weight_decay=settings.weight_decay))
+        optimizers = with_muon(denoiser.parameters(), matrices, self.rate, settings.betas, settings.weight_decay)
         return [Phase("loss", self, self.loss, optimizers, self._average)]
 
     def schedule(self, images: int) -> None:
         settings, step = self.config, images // self.batch_size + 1
-        warm_up = min(1, step / max(1, settings.warmup_steps))
-        decay = math.sqrt(min(1, settings.decay_steps / step)) if settings.decay_steps else 1
-        self.rate.fill_(settings.lr * warm_up * decay)
+        self.rate.fill_(settings.lr * rate_factor(step, settings.warmup_steps, settings.decay_steps))
         if self.ema:
             self.ema.decay.fill_(power_decay(step, settings.ema_gamma))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from anigen.errors import UserError
 
 _SIDE = 224
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 
 
 class Extractor:
@@ -38,7 +38,7 @@ class Extractor:
     @torch.no_grad()
     def __call__(self, batches: Iterable[Tensor]) -> Tensor:
         """Batches of uint8 pictures (B, 3, H, W) to features (N, D), on the CPU."""
-        mean, std = (torch.tensor(values, device=self.device).view(3, 1, 1) for values in (_MEAN, _STD))
+        mean, std = (torch.tensor(values, device=self.device).view(3, 1, 1) for values in (MEAN, STD))
         features = []
         for batch in batches:
             for part in batch.split(8 if self.device.type == "cpu" else 128):

@@ -14,6 +14,12 @@ from anigen.training.fast_step import Batch
 from anigen.workers import ordered_map
 
 
+def send(array: NDArray[np.generic], device: torch.device) -> Tensor:
+    """From pinned memory, the copy does not wait for the step that is still running."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
 def batches(
     dataset: Dataset,
     order: Iterable[list[int]],
@@ -29,20 +35,15 @@ def batches(
     With `places`, at which to crop each picture, nothing is cached.
     """
 
-    def send(array: NDArray[np.generic]) -> Tensor:
-        # From pinned memory, the copy does not wait for the step that is still running.
-        tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
-
     def batch(pictures: Tensor, samples: list[int]) -> Batch:
         tags = vocabulary.encode([dataset.index.tags(i) for i in samples])
-        return {"images": pictures.permute(0, 3, 1, 2), "tags": send(tags)}
+        return {"images": pictures.permute(0, 3, 1, 2), "tags": send(tags, device)}
 
     width, height = dataset.resolution
     if places or len(dataset) * height * width * 3 > cache_bytes:
         jobs = zip(order, places or itertools.repeat([]), strict=False)
         for pictures, samples in ordered_map(dataset.read_job, jobs, workers):
-            yield batch(send(pictures), samples)
+            yield batch(send(pictures, device), samples)
         return
 
     cache = torch.empty(len(dataset), height, width, 3, dtype=torch.uint8, device=device)
@@ -51,4 +52,4 @@ def batches(
         cache[len(held) : len(held) + len(samples)] = torch.from_numpy(pictures)
         held += samples
     for samples in order:
-        yield batch(cache[send(np.array(samples))], [held[i] for i in samples])
+        yield batch(cache[send(np.array(samples), device)], [held[i] for i in samples])

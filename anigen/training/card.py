@@ -16,7 +16,11 @@ def model_card(model: Model, provenance: Mapping[str, Any], prompt: str) -> str:
     front = {
         "library_name": "anigen",
         "license": "unknown",
-        "pipeline_tag": "text-to-image" if model.vocabulary else "unconditional-image-generation",
+        "pipeline_tag": "image-to-image"
+        if not model.seeded
+        else "text-to-image"
+        if model.vocabulary
+        else "unconditional-image-generation",
         "tags": ["anime", model.family],
     }
     return f"""---
@@ -26,7 +30,7 @@ def model_card(model: Model, provenance: Mapping[str, Any], prompt: str) -> str:
 
 {model.summary} It has {parameter_count(model):,} parameters and draws at {sides(model.resolution)}.
 
-![Samples from fixed seeds](grid.png)
+![Samples](grid.png)
 
 ## Use
 
@@ -35,8 +39,8 @@ With anigen installed, `model.safetensors` is all that sampling needs. Loading i
 ```python
 import anigen
 
-for seed, picture in enumerate(anigen.load("model.safetensors").sample({prompt!r}, seeds=range(4))):
-    picture.save(f"{{seed}}.png")
+model = anigen.load("model.safetensors")
+{model.example_code(prompt)}
 ```
 
 {_tags(model)}
@@ -74,7 +78,8 @@ Trained on the {provenance["pictures"]:,} pictures of the dataset "{provenance["
 
 {_scores(provenance["scores"])}
 
-`copies` is the share of samples that all but equal a training picture. `anigen evaluate` gives a full report."""
+{"`copies` is the share of samples that all but equal a training picture. " * model.seeded}\
+`anigen evaluate` gives a full report."""
 
 
 def _scores(scores: Mapping[str, Any]) -> str:

@@ -30,5 +30,6 @@ class Ema(nn.Module, Generic[Network]):
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         self.register_buffer("decay", torch.zeros(()), persistent=False)
 
-    def update(self, network: Network) -> None:
-        update_average(self.average, network, self.decay)
+    def update(self, network: Network, part: str = "") -> None:
+        """`part` names the submodule that trains, where the rest does not."""
+        update_average(self.average.get_submodule(part), network.get_submodule(part), self.decay)

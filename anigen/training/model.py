@@ -1,18 +1,23 @@
 """What every trained model offers, whatever its family."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from anigen.data.dataset import Dataset
 from anigen.data.tags import Vocabulary
 from anigen.errors import UserError
 from anigen.settings import Settings
+from anigen.training.graphs import Replayed
 
 Seeds = int | str | Iterable[int]
 MAX_SEED = 2**32 - 1  # torch's CPU generator ignores higher bits
@@ -46,6 +51,15 @@ class Critique(NamedTuple):
 Critic = Callable[[Tensor, Tensor], Critique]  # of uint8 pictures (B, 3, H, W) and multi-hot tags
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """How near a model, and each baseline, comes to the true pictures."""
+
+    title: str
+    tables: dict[str, dict[str, dict[str, float]]]  # by resolution, method and metric
+    sheet: Image.Image
+
+
 class Model(nn.Module):
     """A generator, with all that sampling needs. An export holds exactly this."""
 
@@ -53,6 +67,7 @@ class Model(nn.Module):
     Sampling: ClassVar[type[Settings]]  # the options of `sample`
     unguided: ClassVar[Mapping[str, Any]]  # the options that sample the learned distribution as it is
     summary: ClassVar[str]  # for the model card
+    seeded: ClassVar[bool] = True  # draws from seeds; otherwise from pictures, and so has answers to `compare` with
 
     def __init__(self, config: Mapping[str, Any], resolution: tuple[int, int], vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -83,7 +98,24 @@ class Model(nn.Module):
         self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, Any]
     ) -> Iterator[Tensor]:
         """Batches of uint8 pictures, (B, 3, H, W), each picture from its own seed and tags."""
+        raise UserError(f"A {self.family} model draws nothing from seeds. {self.summary}")
+
+    def between(self, first: Image.Image, last: Image.Image, frames: int = 8, **options: Any) -> list[Image.Image]:
+        """The frames between two key frames, at their size."""
+        raise UserError(f"A {self.family} model draws no in-betweens. Train one with model=video.")
+
+    def compare(self, dataset: Dataset, count: int, vgg: str, options: Mapping[str, Any]) -> Comparison:
+        """For a model that is not `seeded`: its scores on up to `count` held-out samples."""
         raise NotImplementedError
+
+    def example_command(self, prompt: str) -> tuple[str, dict[str, str]]:
+        """A command to try, and its settings."""
+        return "sample", {"prompt": prompt, "seeds": "0-15"}
+
+    def example_code(self, prompt: str) -> str:
+        """Python that uses `model`, for the model card."""
+        loop = f"for seed, picture in enumerate(model.sample({prompt!r}, seeds=range(4))):"
+        return loop + '\n    picture.save(f"{seed}.png")'
 
     def figure(self, prompt: str = "", seeds: Seeds = 0, **options: Any) -> Figure | None:
         """The sheet or video that `options` ask for; None where they ask for a picture for each seed."""
@@ -96,6 +128,18 @@ class Model(nn.Module):
     def portable(self, kind: str) -> bytes:
         """The model as a file of that kind, which other tools run."""
         raise UserError(f"A {self.family} model cannot be exported with format={kind}. See --help.")
+
+    def _network(self, *inputs: Tensor) -> Tensor:
+        """The pass that sampling repeats."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _replayed(self) -> Replayed:
+        return Replayed(self._network)
+
+    def _apply(self, *arguments: Any, **options: Any) -> Any:
+        vars(self).pop("_replayed", None)  # its graphs point at the weights that are about to move
+        return super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
 
     @contextmanager
     def without_dropout(self) -> Iterator[None]:
@@ -128,6 +172,15 @@ def parse_seeds(seeds: Seeds, name: str = "seeds") -> list[int]:
     return numbers
 
 
+def to_tensor(pictures: NDArray[np.uint8]) -> Tensor:
+    """(B, H, W, 3), as a dataset reads them, to (B, 3, H, W)."""
+    return torch.from_numpy(pictures).permute(0, 3, 1, 2)
+
+
+def to_array(pictures: Tensor) -> NDArray[np.uint8]:
+    return pictures.permute(0, 2, 3, 1).contiguous().cpu().numpy()
+
+
 def to_float(pictures: Tensor) -> Tensor:
     return pictures.float() / 127.5 - 1
 
@@ -137,4 +190,4 @@ def to_uint8(x: Tensor) -> Tensor:
 
 
 def to_pictures(batch: Tensor) -> list[Image.Image]:
-    return [Image.fromarray(picture) for picture in batch.permute(0, 2, 3, 1).cpu().numpy()]
+    return [Image.fromarray(picture) for picture in to_array(batch)]

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from anigen.data.dataset import Dataset
 from anigen.data.exclusions import Round, keys_of
+from anigen.data.opening import DRAWINGS
 from anigen.data.sampler import Sampler
 from anigen.errors import UserError
 from anigen.settings import reduced
@@ -34,6 +35,7 @@ class TrainingModule(pl.LightningModule):
     """Feeds batches to a family's phases. A family supplies the methods that are not implemented here."""
 
     largest: ClassVar[Mapping[Size, int]]  # the resolution to which each size reduces a larger dataset
+    demo: ClassVar[str] = DRAWINGS  # the data to train on, where the user names none
 
     def __init__(self, model: Model, settings: Training, dataset: Dataset, form: Form) -> None:
         super().__init__()
@@ -53,6 +55,11 @@ class TrainingModule(pl.LightningModule):
     def fitting(cls, resolution: tuple[int, int], size: Size) -> tuple[int, int]:
         """The resolution at which to train on a dataset, where the user names none."""
         return reduced(resolution, cls.largest[size])
+
+    @classmethod
+    def own_resolution(cls, asked: Mapping[str, Any]) -> tuple[int, int] | None:
+        """The resolution that the `model` settings call for, if they do."""
+        return None
 
     @classmethod
     def recipe(
@@ -79,6 +86,15 @@ class TrainingModule(pl.LightningModule):
         They are inputs of the phases, so that neither the step's form nor the number of ranks changes them.
         """
         raise NotImplementedError
+
+    def shown(self, count: int) -> tuple[list[int], int | None]:
+        """About `count` samples for the previews to follow, and the columns of their grid if it has fixed ones."""
+        return (self.dataset.subset(count, kept=True) * count)[:count], None
+
+    def preview(self, samples: list[int]) -> Tensor:
+        """A uint8 picture in the place of each of those samples: by default, drawn with its tags."""
+        tags = [self.dataset.index.tags(i) for i in samples]
+        return torch.cat(list(self.sampled.generate(range(len(tags)), tags, {"batch": None})))
 
     def readings(self) -> dict[str, Tensor]:
         """Numbers to log beside the losses."""
@@ -121,9 +137,13 @@ class TrainingModule(pl.LightningModule):
         hardware.prepare(self.device, self.settings.trainer.memory_gb)
         return itertools.count()
 
+    def _sampler(self, size: int) -> Sampler:
+        ranks = self.trainer.world_size
+        return Sampler(size, self.batch_size, self.settings.seed, self.clock.images, self.global_rank, ranks)
+
     def _open_batches(self) -> Generator[Batch, None, None]:
-        data, kept, ranks = self.settings.data, self.dataset.kept, self.trainer.world_size
-        sampler = Sampler(len(kept), self.batch_size, self.settings.seed, self.clock.images, self.global_rank, ranks)
+        data, kept = self.settings.data, self.dataset.kept
+        sampler = self._sampler(len(kept))
         order = (kept[places].tolist() for places in sampler)
         # On a CPU, training needs the cores far more than decoding does.
         spare = 0 if self.device.type == "cpu" else min(8, core_count() // self.settings.trainer.devices)

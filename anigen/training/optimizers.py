@@ -3,8 +3,9 @@
 Both skip a step whose gradients overflowed, which they learn from `found_inf`, as with torch's loss scaler.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -19,6 +20,22 @@ def adamw(
     parameters: Sequence[Tensor], rate: Tensor, betas: tuple[float, float], weight_decay: float
 ) -> torch.optim.AdamW:
     return torch.optim.AdamW(parameters, rate, betas, weight_decay=weight_decay, fused=True, capturable=rate.is_cuda)
+
+
+def with_muon(
+    parameters: Iterable[Tensor], matrices: Sequence[Tensor], rate: Tensor, betas: tuple[float, float], decay: float
+) -> list[torch.optim.Optimizer]:
+    """Muon for the `matrices`, which alone then decay, and AdamW for the other parameters."""
+    taken = set(map(id, matrices))
+    rest = [parameter for parameter in parameters if id(parameter) not in taken]
+    if not matrices:
+        return [adamw(rest, rate, betas, decay)]
+    return [adamw(rest, rate, betas, 0), Muon(matrices, rate, weight_decay=decay)]
+
+
+def rate_factor(step: int, warmup_steps: int, decay_steps: int) -> float:
+    """A linear rise, then 1, then from `decay_steps` the inverse square root. `step` counts from 1."""
+    return min(1, step / max(1, warmup_steps)) * (math.sqrt(min(1, decay_steps / step)) if decay_steps else 1)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The settings of a training run. conf/train.yaml and its groups describe each one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ class Recipe:
     batch: int
     kimg: float
     max_tags: int = 0  # in the vocabulary
+    fill: Callable[[Any], None] = lambda _: None  # gives a new model the weights that it starts from
 
 
 class Data(Settings):

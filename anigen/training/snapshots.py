@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from PIL import Image
 from torch import Tensor
 
@@ -29,20 +28,20 @@ class Snapshots:
         self._module, self._run, self._journal, self._judge = module, run, journal, judge
 
     def begin(self) -> None:
-        """Real pictures, laid out like the previews that take their tags, and the preview before training."""
-        pictures, _ = self._module.dataset.read(self._samples())
-        save_png(self._run.reals, grid([Image.fromarray(picture) for picture in pictures]))
+        """Real pictures, laid out like the previews that follow them, and the preview before training."""
+        samples, columns = self._shown()
+        save_png(self._run.reals, grid(list(map(Image.fromarray, self._module.dataset.read(samples)[0])), columns))
         self._preview()
 
     def example_prompt(self) -> str:
         known = self._module.model.vocabulary.ids
-        prompts = [[tag for tag in tags if tag in known][:2] for tags in self._tags()]
+        prompts = [[tag for tag in self._module.dataset.index.tags(i) if tag in known][:2] for i in self._shown()[0]]
         fullest: list[str] = max(prompts, key=len)
         return ", ".join(fullest)
 
     def take(self, judged: bool = True) -> None:
         module, run, clock = self._module, self._run, self._module.clock
-        pictures = self._preview()
+        pictures, sheet = self._preview()
         scores = {**self._judge(module.sampled, pictures), **module.inspect()} if judged else {}
         numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
         self._journal.record({"kimg": clock.kimg, "seconds": round(clock.seconds, 3), **numbers})
@@ -61,7 +60,7 @@ class Snapshots:
             "scores": scores,
         }
         write_text(run.export.with_name("README.md"), model_card(module.sampled, provenance, self.example_prompt()))
-        save_png(run.export.with_name("grid.png"), grid(to_pictures(pictures)))
+        save_png(run.export.with_name("grid.png"), sheet)
         weights = export.serialise(module.sampled, provenance)
         # The snapshot's own file comes last: where it exists, the rest does.
         for path in [run.export, *([run.best] if self._is_best(scores) else []), run.snapshot(clock.images)]:
@@ -77,20 +76,17 @@ class Snapshots:
         best = export.describe(self._run.best).provenance["scores"] if self._run.best.exists() else {}
         return bool(best.get("method") != scores["method"] or scores["fd"] < best["fd"])
 
-    def _samples(self) -> list[int]:
+    def _shown(self) -> tuple[list[int], int | None]:
         module = self._module
         if module.device.type == "cpu":
             count = 4 if parameter_count(module.model) > _SLOW_ON_CPU else 16
         else:
             count = 64 if max(module.model.resolution) <= 128 else 16
-        return (module.dataset.subset(count, kept=True) * count)[:count]
+        return module.shown(count)
 
-    def _tags(self) -> list[list[str]]:
-        return [self._module.dataset.index.tags(i) for i in self._samples()]
-
-    def _preview(self) -> Tensor:
-        tags, images = self._tags(), self._module.clock.images
-        pictures = torch.cat(list(self._module.sampled.generate(range(len(tags)), tags, {"batch": None})))
-        save_png(self._run.preview(images), grid(to_pictures(pictures)))
+    def _preview(self) -> tuple[Tensor, Image.Image]:
+        (samples, columns), images = self._shown(), self._module.clock.images
+        pictures = self._module.preview(samples)
+        save_png(self._run.preview(images), sheet := grid(to_pictures(pictures), columns))
         self._journal.show("samples", self._run.preview(images), images)
-        return pictures
+        return pictures, sheet

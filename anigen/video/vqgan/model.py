@@ -1,0 +1,101 @@
+"""A tokeniser, as it is exported and used."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anigen.data.dataset import Dataset
+from anigen.data.grids import grid
+from anigen.data.tags import Vocabulary
+from anigen.metrics.fidelity import Fidelity
+from anigen.settings import Settings, sides
+from anigen.training import hardware
+from anigen.training.model import Comparison, Model, to_float, to_pictures, to_tensor, to_uint8
+from anigen.video.vqgan.config import Config
+from anigen.video.vqgan.networks import Autoencoder
+from anigen.video.vqgan.quantisers import usage
+
+_BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21, "mps": 2**19}
+_PAIRS = 32
+
+
+class VqganModel(Model):
+    family = "vqgan"
+    Sampling = Settings
+    seeded = False
+    summary = "A VQ-GAN, which turns pictures into tokens and back. `model=video` trains an in-betweener on them."
+
+    def __init__(self, config: Mapping[str, Any], resolution: tuple[int, int], vocabulary: Vocabulary) -> None:
+        settings = Config.parse(config, "model.")
+        # An export names no path of this machine.
+        super().__init__({**config, "vgg": Path(settings.vgg).name}, resolution, vocabulary)
+        self.settings, self.network = settings, Autoencoder(settings)
+
+    @property
+    def token_grid(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return -(-self.resolution[1] // self.network.stride), -(-self.resolution[0] // self.network.stride)
+
+    def adopt(self, other: Model) -> None:
+        self.load_state_dict(other.state_dict())
+
+    @torch.no_grad()
+    def encode(self, pictures: Tensor) -> Tensor:
+        """uint8 pictures (B, 3, H, W) to tokens (B, rows, columns)."""
+        with self._autocast():
+            parts = (self.network.latents(to_float(part.to(self.device))) for part in pictures.split(self._batch))
+            return torch.cat([self.network.quantiser(latents).tokens for latents in parts])
+
+    @torch.no_grad()
+    def decode(self, vectors: Tensor) -> Tensor:
+        """The tokens' vectors (B, C, rows, columns) to uint8 pictures at the model's resolution."""
+        with self._autocast():
+            return torch.cat(
+                [to_uint8(self.network.decode(part, self.resolution)) for part in vectors.split(self._batch)]
+            )
+
+    def reconstruct(self, pictures: Tensor) -> Tensor:
+        """uint8 pictures at the model's resolution, through their tokens and back."""
+        return self.decode(self.network.quantiser.vectors(self.encode(pictures)))
+
+    def compare(self, dataset: Dataset, count: int, vgg: str, options: Mapping[str, Any]) -> Comparison:
+        """The baseline is a picture shrunk to one pixel for each token, which has 24 bits to a token's 10 or so."""
+        self.Sampling.parse(options)
+        dataset = dataset.at(self.resolution)
+        samples, fidelity = dataset.test_subset(count), Fidelity(vgg, self.device)
+        counts, shown = torch.zeros(self.network.quantiser.codes), list[Tensor]()
+        for chunk, _ in dataset.scan(samples):
+            truth = to_tensor(chunk).to(self.device)
+            tokens = self.encode(truth)
+            counts += tokens.flatten().cpu().bincount(minlength=len(counts))
+            ours = self.decode(self.network.quantiser.vectors(tokens))
+            fidelity.add(truth, {"model": ours, "thumbnail": self._thumbnails(truth)})
+            shown += list(torch.stack([truth, ours], 1)[:: -(-len(samples) // _PAIRS)].flatten(0, 1).cpu())
+        used = usage(counts)
+        title = (
+            f"{len(samples):,} {'held-out' if len(dataset.held_out) else 'training'} pictures use "
+            f"{used['usage']:.1%} of the {len(counts):,} codes, with a perplexity of {used['perplexity']:,.0f}"
+        )
+        table = fidelity.means()
+        table["model"] |= {name: round(float(value), 4) for name, value in used.items()}
+        return Comparison(title, {sides(self.resolution): table}, grid(to_pictures(torch.stack(shown)), 8))
+
+    def example_command(self, prompt: str) -> tuple[str, dict[str, str]]:
+        return "evaluate", {}
+
+    def example_code(self, prompt: str) -> str:
+        return "tokens = model.encode(pictures)  # of a uint8 tensor, (B, 3, H, W)"
+
+    def _thumbnails(self, pictures: Tensor) -> Tensor:
+        small = torch.nn.functional.interpolate(to_float(pictures), self.token_grid, mode="area")
+        return to_uint8(torch.nn.functional.interpolate(small, pictures.shape[2:], mode="bicubic"))
+
+    @property
+    def _batch(self) -> int:
+        return max(1, _BATCH_PIXELS[self.device.type] // (self.resolution[0] * self.resolution[1]))
+
+    def _autocast(self) -> torch.autocast:
+        return hardware.autocast(self.device, hardware.best_precision(self.device))

@@ -1,0 +1,103 @@
+"""In-betweening. Name the parts to run, of digits, critic, footage and latency; by default all."""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import anigen
+from anigen.data.drawings import draw_shot
+from anigen.video.baselines import BASELINES
+from benchmarks.common import TIMING, WORK, evaluate, real_data, report, rows, run, train
+
+ON_GPU = torch.cuda.is_available()
+FAST = () if ON_GPU else ("trainer.precision=bf16",)  # for a CPU with AVX-512 BF16
+METRICS = "psnr", "ssim", "lpips"
+# GANime's larger model, which sees one previous frame, with the default's GPT-2 and a schedule that fits the budget.
+GANIME = (
+    *("experiment=ganime", "model.pretrained=", "model.previous=1", "model.frames=8", "model.unroll=8"),
+    *("model.dropout=0", "model.lr=1e-3", "model.warmup_steps=150"),
+    *(("model.cosine_steps=6000", "model.own_steps=[2400,2400]") * ON_GPU),
+    *(("model.cosine_steps=900", "model.own_steps=[420,420]") * (not ON_GPU)),
+)
+
+Table = dict[str, dict[str, float]]
+
+
+def clips(name: str, source: Path, *settings: object) -> str:
+    run("data_prep", "clips", f"source={source}", f"out={WORK / name}", *settings)
+    return f"data.path={WORK / name}"
+
+
+def trained(name: str, *settings: object) -> Path:
+    return WORK / name if (WORK / name / "export").exists() else train(name, *FAST, *settings)
+
+
+def ahead(table: Table, rivals: Table, metrics: tuple[str, ...] = METRICS) -> None:
+    for metric in metrics:
+        scores, ours = [row[metric] for row in rivals.values()], table["model"][metric]
+        limit = {"at_most": min(scores)} if metric == "lpips" else {"at_least": max(scores)}
+        report(f"  {metric}, against the best of {', '.join(rivals)}", ours, **limit)
+
+
+def digits() -> None:
+    data = clips("digits", real_data("video/mnist_digits.npz"), "count=6000", "frames=12")
+    plain = "model=vqgan", data, f"minutes={0.5 if ON_GPU else 2.5}", "model.perceptual=0", "model.adversarial=0"
+    fine = trained("digits-tokens-4", *plain)
+    coarse = trained("digits-tokens-8", *plain, "model.patch=4", "model.widths=[48,64]")
+    minutes = f"minutes={5 if ON_GPU else 8}"
+    ours = trained("digits-default", "model=video", data, f"model.vqgan={fine}", minutes)
+    theirs = trained("digits-ganime", *GANIME, data, f"model.vqgan={coarse}", minutes)
+    table, published = (evaluate(folder, "count=64")["scores"]["64x64"] for folder in (ours, theirs))
+    print("Moving MNIST")
+    ahead(table, {name: table[name] for name in BASELINES})
+    ahead(table, {"GANime": published["model, tokens alone"]})
+    if ON_GPU:
+        report("  PSNR after 5 minutes", table["model"]["psnr"], at_least=18)
+        report("  SSIM after 5 minutes", table["model"]["ssim"], at_least=0.88)
+
+
+def film() -> str:
+    return clips("footage", real_data("video"), "held_out=0.25")
+
+
+def critic() -> None:
+    for label, settings in (("", ()), ("-l1", ("model.perceptual=0",))):
+        common = "model=vqgan", film(), "kimg=20", *settings
+        with_critic = trained(f"tokens-critic{label}", *common)
+        without = trained(f"tokens-plain{label}", *common, "model.adversarial=0")
+        ours, plain = (next(iter(evaluate(each)["scores"].values()))["model"] for each in (with_critic, without))
+        report(f"LPIPS with the critic {settings}", ours["lpips"], at_most=plain["lpips"])
+        report("  codes in use, %", 100 * rows(with_critic, "usage")[-1]["usage"], at_least=90)
+
+
+def footage() -> None:
+    tokens = trained("tokens-critic", "model=vqgan", film(), "kimg=20")
+    folder = trained("footage-video", "model=video", film(), f"model.vqgan={tokens}", "minutes=1")
+    clips("footage-full", real_data("video"), "held_out=0.25", "resolution=1080")
+    for settings in (("frames=4", "count=12"), (f"data={WORK / 'footage-full'}", "frames=1", "count=2")):
+        for resolution, table in evaluate(folder, *settings)["scores"].items():
+            print(f"Film at {resolution}, {settings[-2]}")
+            ahead(table, {"cross-fade": table["cross-fade"]}, ("lpips",))
+
+
+def latency() -> None:
+    shape = "data.path=builtin:shots", "resolution=128x64", "kimg=0.128"
+    tokens = trained("latency-tokens", "model=vqgan", *shape)
+    model = anigen.load(trained("latency", "model=video", f"model.vqgan={tokens}", *shape))
+    first, last = (picture.crop((0, 32, 128, 96)) for picture in draw_shot(0, 128, 2)[0])
+    seconds = []
+    with TIMING:
+        for _ in range(6):
+            start = time.perf_counter()
+            model.between(first, last, 16)
+            seconds.append(time.perf_counter() - start)
+    report("16 frames at 128x64, once warm: seconds", float(np.median(seconds[1:])), at_most=0.1 if ON_GPU else None)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (digits, critic, footage, latency)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
