@@ -2,7 +2,7 @@ from anigen.commands.runner import dispatch
 
 
 def main() -> None:
-    modules = "train", "sample", "evaluate", "tags", "import_", "export"
+    modules = "train", "sample", "evaluate", "tags", "directions", "project", "import_", "export"
     dispatch("anigen", {name.rstrip("_"): f"anigen.commands.{name}" for name in modules})
 
 

@@ -19,7 +19,7 @@ FAMILIES = {
     "video": ("anigen.video.model:VideoModel", "anigen.video.module:VideoModule"),
 }
 # Each turns the contents of another tool's file into a model, or returns None.
-IMPORTERS = ("anigen.stylegan.importing:convert",)
+IMPORTERS = ("anigen.stylegan.importing:convert", "anigen.diffusion.importing:convert")
 
 
 def load(path: str | os.PathLike[str], checkpoint: str | None = None, device: str = "auto") -> "Model":
@@ -31,7 +31,9 @@ def load(path: str | os.PathLike[str], checkpoint: str | None = None, device: st
     from anigen.training.run import Run
 
     file = Run(Path(path).expanduser()).weights(checkpoint)
-    return export.load(file, model_class).to(hardware.pick_device(device))
+    model = export.load(file, model_class).to(hardware.pick_device(device))
+    model.home = Run.holding(file).folder
+    return model
 
 
 def import_model(path: Path) -> "Model":

@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import torch
 
 WORK = Path(os.environ.get("ANIGEN_BENCHMARKS", "runs/benchmarks")).resolve()
 EXTRACTOR = os.environ.get("ANIGEN_EXTRACTOR", "facebook/dinov2-small")
+ON_GPU = torch.cuda.is_available()
+FAST = () if ON_GPU else ("trainer.precision=bf16",)  # for a CPU with AVX-512 BF16
 # Benchmarks may run side by side, so that they compile at once. Whatever is timed holds this.
 TIMING = filelock.FileLock(Path(tempfile.gettempdir(), "anigen-benchmarks.lock"))
 
@@ -48,6 +51,11 @@ def train(name: str, *settings: object) -> Path:
     """Train on the faces, unless `settings` name other data. A finished run is not trained again."""
     run("benchmarks.timed_training", f"data.path={faces()}", f"run={WORK / name}", "logger=none", *settings)
     return WORK / name
+
+
+def trained(name: str, *settings: object) -> Path:
+    """`train`, in the fastest precision. A model that is there is taken as it is."""
+    return WORK / name if (WORK / name / "export").exists() else train(name, *FAST, *settings)
 
 
 def rows(folder: Path, column: str) -> list[dict[str, float]]:

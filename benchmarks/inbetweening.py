@@ -5,15 +5,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import anigen
 from anigen.data.drawings import draw_shot
 from anigen.video.baselines import BASELINES
-from benchmarks.common import TIMING, WORK, evaluate, real_data, report, rows, run, train
+from benchmarks.common import ON_GPU, TIMING, WORK, evaluate, real_data, report, rows, run, trained
 
-ON_GPU = torch.cuda.is_available()
-FAST = () if ON_GPU else ("trainer.precision=bf16",)  # for a CPU with AVX-512 BF16
 METRICS = "psnr", "ssim", "lpips"
 # GANime's larger model, which sees one previous frame, with the default's GPT-2 and a schedule that fits the budget.
 GANIME = (
@@ -29,10 +26,6 @@ Table = dict[str, dict[str, float]]
 def clips(name: str, source: Path, *settings: object) -> str:
     run("data_prep", "clips", f"source={source}", f"out={WORK / name}", *settings)
     return f"data.path={WORK / name}"
-
-
-def trained(name: str, *settings: object) -> Path:
-    return WORK / name if (WORK / name / "export").exists() else train(name, *FAST, *settings)
 
 
 def ahead(table: Table, rivals: Table, metrics: tuple[str, ...] = METRICS) -> None:

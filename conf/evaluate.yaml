@@ -1,4 +1,4 @@
-# Score a model against real pictures: FD, KID, precision, recall and copying.
+# Score a model against real pictures: FD, KID, precision, recall, copying and tag adherence.
 #
 #   anigen evaluate run=runs/faces data=data/faces
 #

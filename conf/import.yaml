@@ -3,6 +3,7 @@
 #   anigen import network-snapshot.pkl out=runs/portraits
 #
 # It reads StyleGAN2: NVIDIA's PyTorch and TensorFlow pickles, and rosinality's checkpoints.
+# It also reads Anime-Elite's diffusion checkpoints.
 
 defaults:
   - _self_

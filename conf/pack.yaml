@@ -10,7 +10,7 @@ defaults:
 source: null      # the pictures, with tags in same-name .txt or .json files, a CSV, or metadata.jsonl
 out: null         # the dataset's folder
 resolution: null  # 64, or width x height such as 256x512; by default what the median picture allows, up to 512
-fit: crop         # crop (the centre) or pad (with white)
+fit: crop         # crop (the centre), pad (with white), or keep each picture's shape, for random crops
 format: null      # png or jpg; by default png up to 128 px
 tags: null        # one table of tags, to use in place of those in the source
 columns: ""       # the table's tag columns, such as hair,eyes; by default `tags`, else every column of words

@@ -22,12 +22,15 @@ minutes: null        # or after this much training in all
 size: null           # tiny, small or base; tiny on a CPU, else base
 resolution: null     # 64, or width x height such as 128x256
 random_crop: null    # true crops pictures of another shape anywhere, instead of at the centre
+zoom: null           # also zoom in by up to this much, or `native` for patches of the pictures' own pixels
 batch: null          # over all devices
 seed: 0
 dry_run: false       # only say what would be trained
 
 data:
   path: null         # a dataset, a folder or archive of pictures, or WebDataset shards
+  mix: null          # further datasets and their shares of training, such as data/figures:0.3,data/hands:0.1
+  balance: null      # show pictures with rare tags more often: 1 evens tags out, up to tenfold; 0.5 goes halfway
   cache_gb: 1.0      # a dataset smaller than this, decoded, stays on the device
   workers: null      # processes that decode a larger one
 

@@ -44,7 +44,7 @@ class Build:
         """Everything but the manifest, whose arrival publishes the rest. The ledger must be flushed."""
         ledger, old, staging = self.ledger, self.old, self.out / shards.STAGING
         ledger.compact()
-        new, funnel = ledger.new_shards(), report.funnel(*map(ledger.reasons, ("skipped", "files", "crops")), words)
+        new, funnel = ledger.new_shards(), report.funnel(words, *map(ledger.reasons, ("skipped", "files", "crops")))
         write_csv(self.reports / shards.REJECTED, ledger.rejected_rows(words.place), header=("source", "reason"))
         if not old and not new:
             raise UserError(

@@ -30,7 +30,7 @@ class Words(NamedTuple):
     place: str  # of a part in its file
 
 
-def funnel(skipped: Reasons, files: Reasons, crops: Reasons, words: Words) -> Funnel:
+def funnel(words: Words, skipped: Reasons, files: Reasons, crops: Reasons) -> Funnel:
     return [
         ("read", skipped.total() + files.total()),
         *_removed(skipped),

@@ -90,6 +90,26 @@ def vgg(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def text_encoder(tmp_path_factory):
+    """A small CLIP with random weights, which knows a few words."""
+    import tokenizers
+    import transformers
+
+    words = ["?", "</s>", "red", "green", "blue", "hair", "eyes", "smile", "a", "girl", "with", "and"]
+    splitter = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "?"))
+    splitter.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    folder = tmp_path_factory.mktemp("text") / "small-clip"
+    transformers.PreTrainedTokenizerFast(tokenizer_object=splitter, pad_token="</s>").save_pretrained(folder)
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.CLIPTextConfig(
+        vocab_size=len(words), max_position_embeddings=24, eos_token_id=1, bos_token_id=0, **shape
+    )
+    transformers.CLIPTextModel(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def extractor(tmp_path_factory):
     """A small DINOv2 with random weights, which loads as the real one does."""
     from transformers import Dinov2Config, Dinov2Model

@@ -56,6 +56,10 @@ def _distribution(model: Model, settings: Evaluate, options: Mapping[str, Any]) 
         f"Nearest    {scores['nearest']:.3f} from a training picture (real pictures: {scores['nearest_real']:.3f})\n"
         f"Copies     {scores['copies']:.1%} (real pictures: {scores['copies_real']:.1%})"
     )
+    if "adherence" in scores:
+        log.info(
+            f"Adherence  {scores['adherence']:.1%} of the tags show (real pictures: {scores['adherence_real']:.1%})"
+        )
     _write(model, settings, scores, report.closest, "nearest")
     memorises(scores["copies"])
 

@@ -4,13 +4,17 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from PIL import Image
 from tqdm import tqdm
 
 from anigen.data.grids import png_parameters, save_png
 from anigen.errors import UserError
+
+_OPTIONAL = "upscaler", "image", "cells", "shift"  # recorded only where they are used
+
+Item = TypeVar("Item")
 
 
 def save(path: Path, picture: Image.Image, parameters: Mapping[str, Any]) -> None:
@@ -32,7 +36,7 @@ def check_free(path: Path, wanted: Mapping[str, Any], *companions: Path) -> None
             raise UserError(f"{there[0]} was made with unknown settings. {remedy}")
     elif (found := recorded(path)) is None:
         raise UserError(f"{path} was not made by this command. {remedy}")
-    elif changed := [name for name in wanted if found.get(name) != wanted[name]]:
+    elif changed := [name for name in (*wanted, *_OPTIONAL) if found.get(name) != wanted.get(name)]:
         raise UserError(f"{path} was made with {changed[0]}={found.get(changed[0])}. {remedy}")
 
 
@@ -47,5 +51,5 @@ def new_folder() -> Path:
     return folder
 
 
-def with_progress(pictures: Iterable[Image.Image], count: int) -> Iterator[Image.Image]:
-    return iter(tqdm(pictures, "Sampling", count, leave=False, disable=None))
+def with_progress(items: Iterable[Item], count: int) -> Iterator[Item]:
+    return iter(tqdm(items, "Sampling", count, leave=False, disable=None))

@@ -13,13 +13,26 @@ from hydra.types import RunMode
 from anigen.errors import UserError
 
 # Taken as typed. Hydra's grammar would refuse or change commas, brackets, apostrophes, `null` and Japanese.
-TEXT = {"prompt", "negative", "columns", "checkpoint", "find", "name", "logger.project", "logger.entity"}
-LISTS = {"seeds", "truncation", "mix", "layers", "ratings", "require", "ban", "detector.classes"}
+TEXT = {
+    "prompt",
+    "negative",
+    "columns",
+    "rows",
+    "checkpoint",
+    "find",
+    "name",
+    "tag",
+    "edit",
+    "logger.project",
+    "logger.entity",
+}
+LISTS = {"seeds", "truncation", "mix", "layers", "strengths", "ratings", "require", "ban", "detector.classes"}
 PATHS = {
     *("file", "source", "out", "run", "init", "tags", "data", "data.path", "metadata", "labels", "unsure"),
     *("extractor", "evaluate.extractor", "upscaler", "tagger", "hand_detector", "list", "ranking", "compact"),
     *("detector.weights", "detector.face", "detector.figure", "detector.hand", "detector.path"),
-    *("first", "last", "keys", "vgg", "model.vgg", "model.vqgan", "model.pretrained"),
+    *("first", "last", "keys", "model.vgg", "model.vqgan", "model.pretrained", "data.mix"),
+    *("model.text", "text_encoder", "image", "mask", "positives", "latent", "face_detector", "vgg"),
 }
 _SWEPT = {
     "data.path",

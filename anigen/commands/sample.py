@@ -1,17 +1,20 @@
 """`anigen sample`: pictures and their grid."""
 
+import hashlib
 import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from PIL import Image
 from pydantic import PositiveInt
 
-from anigen.commands import outputs, shots
-from anigen.commands.hands import HandCheck
+from anigen.commands import comparison, outputs, shots
+from anigen.commands.finding import Finder
 from anigen.commands.loading import ModelCommand
+from anigen.commands.repainting import mask_of
+from anigen.data import images
 from anigen.data.animations import save_animation
 from anigen.data.grids import grid
 from anigen.data.opening import open_dataset
@@ -22,6 +25,8 @@ from anigen.training import hardware
 from anigen.training.model import Figure, Model, parse_seeds
 from anigen.training.ranking import Scorer
 from anigen.training.settings import Score
+from anigen.vision.upscaler import Upscaler
+from anigen.vision.weights import Weights
 
 log = logging.getLogger(__name__)
 
@@ -33,51 +38,77 @@ class Sample(ModelCommand):
     seeds: str | int
     out: UserPath | None
     overwrite: bool
+    rows: str | None
+    columns: str | None
+    upscaler: str | None
+    image: UserPath | None
+    mask: UserPath | None
+    region: Literal["hand", "face"] | None
     drop_hands: bool
     hand_detector: str | None
     hand_threshold: Probability
+    face_detector: str | None
     keep: PositiveInt | None
     score: Score
     data: str | None
 
+    def finder(self, kind: Literal["hand", "face"]) -> Finder:
+        if kind == "hand":
+            return Finder(kind, self.hand_detector, "hand_detector", self.device, self.hand_threshold)
+        return Finder(kind, self.face_detector, "face_detector", self.device)
+
 
 def main(values: dict[str, Any]) -> None:
     settings, options = Sample.split(values)
-    seeds = parse_seeds(settings.seeds)
-    model = settings.load()
-    if shots.NAMING & set(options):
-        with hardware.device_errors("Use fewer frames=, or device=cpu."):
+    seeds, model = parse_seeds(settings.seeds), settings.load()
+    with hardware.device_errors("Lower batch= or frames=, or use device=cpu."):
+        if shots.NAMING & set(options):
             return shots.write_shot(model, options, settings.out, settings.overwrite)
-    if not model.seeded:
-        raise UserError(f"A {model.family} model draws nothing from seeds. {model.summary}")
-    parameters = {
-        "prompt": ", ".join(model.vocabulary.parse(settings.prompt)),
-        **model.Sampling.parse(options).model_dump(mode="json"),
-        "model": model.provenance["hash"],
-    }
-    hands = (
-        HandCheck(settings.hand_detector, settings.hand_threshold, settings.device)
-        if settings.drop_hands or settings.hand_detector
-        else None
-    )
-    out = settings.out or outputs.new_folder()
-    with locked(out), hardware.device_errors("Lower batch=, or use device=cpu."):
-        if figure := model.figure(settings.prompt, seeds, **options):
-            if hands or settings.keep:
-                raise UserError("drop_hands= and keep= choose single pictures, and leave no holes in a figure.")
-            _write_figure(figure, out, parameters | {"seeds": seeds}, settings.overwrite)
-        else:
-            seeds = list(dict.fromkeys(seeds))
-            seeds = _best(model, seeds, settings, options) if settings.keep else seeds
-            _write_pictures(
-                model.stream(settings.prompt, seeds, **options), seeds, out, parameters, settings.overwrite, hands
-            )
+        if not model.seeded:
+            raise UserError(f"A {model.family} model draws nothing from seeds. {model.summary}")
+        _sample(model, seeds, settings, options)
+
+
+def _sample(model: Model, seeds: list[int], settings: Sample, options: Mapping[str, Any]) -> None:
+    parameters = {"prompt": ", ".join(model.parse(settings.prompt)), **model.recorded(options)}
+    upscaler = Upscaler(Weights(settings.upscaler, "upscaler"), settings.device) if settings.upscaler else None
+    parameters |= {"upscaler": upscaler.weights.identity()} if upscaler else {}
+    finish = upscaler or (lambda picture: picture)
+    dropping = settings.drop_hands or (settings.hand_detector and not settings.region)
+    if (settings.mask or settings.region) and not settings.image:
+        raise UserError("mask= and region= repaint part of a picture. Name it with image=.")
+
+    figure = model.figure(settings.prompt, seeds, **options)
+    if settings.rows or settings.columns:
+        axes, fixed = (settings.rows, settings.columns), {"prompt": settings.prompt, **options}
+        figure, varied = comparison.compare(settings, model, axes, fixed, seeds, finish)
+        parameters |= varied
+    elif figure and upscaler:
+        raise UserError("upscaler= takes single pictures, and rows= and columns=, but not this figure.")
+    if figure:
+        if dropping or settings.keep or settings.image:
+            raise UserError("drop_hands=, keep= and image= make single pictures, and leave no holes in a figure.")
+        with locked(out := settings.out or outputs.new_folder()):
+            return _write_figure(figure, out, parameters | {"seeds": seeds}, settings.overwrite)
+
+    seeds = list(dict.fromkeys(seeds))
+    seeds = _best(model, seeds, settings, options) if settings.keep else seeds
+    if settings.image:
+        picture = images.load(settings.image)
+        mask = mask_of(picture, settings.mask, settings.finder(settings.region) if settings.region else None)
+        parameters["image"] = hashlib.sha256(picture.tobytes() + mask.tobytes()).hexdigest()[:16]
+        pictures = model.repaint(picture, mask, settings.prompt, seeds, **options)
+    else:
+        pictures = model.stream(settings.prompt, seeds, **options)
+    hands = settings.finder("hand") if dropping else None
+    with locked(out := settings.out or outputs.new_folder()):
+        _write_pictures(map(finish, pictures), seeds, out, parameters, settings.overwrite, hands)
 
 
 def _best(model: Model, seeds: list[int], settings: Sample, options: Mapping[str, Any]) -> list[int]:
     """The least suspect first. They are drawn again to be written, so any number can be tried."""
     scorer = Scorer(model, open_dataset(settings.data_path(settings.data), model.resolution), settings.score)
-    tags = model.vocabulary.parse(settings.prompt)
+    tags = model.parse(settings.prompt)
     batches = model.generate(seeds, [tags] * len(seeds), {"batch": None, **options})
     scores = torch.cat([scorer(batch, [tags] * len(batch)) for batch in batches])
     return [seeds[i] for i in scores.argsort(stable=True)[: settings.keep].tolist()]
@@ -89,7 +120,7 @@ def _write_pictures(
     out: Path,
     parameters: dict[str, Any],
     overwrite: bool,
-    hands: HandCheck | None,
+    hands: Finder | None,
 ) -> None:
     files = {out / f"{seed:06d}.png": parameters | {"seed": seed} for seed in seeds}
     sheet = out / "grid.png"
@@ -100,7 +131,7 @@ def _write_pictures(
     shown: dict[int, Image.Image] = {}
     written = 0
     for (path, own), picture in zip(files.items(), outputs.with_progress(pictures, len(seeds)), strict=True):
-        if hands and hands.finds_one(picture):
+        if hands and hands.boxes(picture):
             if path.exists():
                 log.warning(f"{path}, which was there before, is left as it is.")
             continue

@@ -17,7 +17,7 @@ from anigen.training.settings import Evaluate
 def score(model: Model, evaluator: Evaluator, count: int, options: Mapping[str, Any]) -> Report:
     """Score the seeds from 0, unguided unless `options` say otherwise."""
     options = {**model.unguided, "batch": None, **options}
-    report = evaluator(model.generate(range(count), evaluator.prompts(count), options), count)
+    report = evaluator(model.generate(range(count), evaluator.prompts(count), options), count, model.prompted)
     report.scores["method"]["sampling"] = model.Sampling.parse(options).model_dump(mode="json", exclude={"batch"})
     return report
 

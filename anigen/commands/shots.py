@@ -58,8 +58,7 @@ def write_shot(model: Model, given: Mapping[str, Any], out: Path | None, overwri
     parameters = {
         "keys": contents,
         **shot.model_dump(exclude=NAMING),
-        **model.Sampling.parse(options).model_dump(mode="json"),
-        "model": model.provenance["hash"],
+        **model.recorded(options),
     }
     out, count = out or outputs.new_folder(), (len(files) - 1) * (shot.frames + 1) + 1
     paths = [out / f"{i:0{max(3, len(str(count - 1)))}d}.png" for i in range(count)]
@@ -84,7 +83,7 @@ def write_shot(model: Model, given: Mapping[str, Any], out: Path | None, overwri
 
 def _contents(files: Sequence[Path]) -> str:
     """A digest of the key frames, which must all be readable and of one size."""
-    sizes, hashes = {}, []
+    sizes, hashes = dict[tuple[int, int], Path](), []
     for file in files:
         picture = images.load(file)
         sizes.setdefault(picture.size, file)

@@ -12,12 +12,14 @@ import torch
 from anigen import api
 from anigen.commands import overrides, usage
 from anigen.commands.scoring import training_judge
+from anigen.data import images
 from anigen.data.dataset import Dataset
-from anigen.data.opening import BUILT_IN, dataset_name, open_dataset
+from anigen.data.mixing import mixed
+from anigen.data.opening import BUILT_IN, Fit, dataset_name, open_dataset
 from anigen.data.tags import Vocabulary
 from anigen.errors import UserError
 from anigen.files import locked
-from anigen.settings import sides
+from anigen.settings import reduced, sides
 from anigen.training import checkpoint, hardware
 from anigen.training.card import parameter_count
 from anigen.training.fit import choose_form, fit, is_first_rank
@@ -129,7 +131,7 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
     resolution = settings.resolution or (init.resolution if init else module_class.own_resolution(asked))
     if path in BUILT_IN and device.type == "cpu":
         resolution = resolution or _DEMO_RESOLUTION_ON_CPU
-    dataset = open_dataset(path, resolution, lambda own: module_class.fitting(own, size))
+    dataset = _open(settings, path, resolution, lambda own: module_class.fitting(own, size))
     recipe = module_class.recipe(asked, size, settings.batch, dataset, init)
     chosen: dict[str, Any] = {
         "size": size,
@@ -157,7 +159,7 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
 def _reopen(settings: Training, saved: Mapping[str, Any]) -> tuple[Dataset, Model]:
     """The dataset may have moved or grown, but a run does not switch to another."""
     assert settings.data.path
-    dataset = open_dataset(settings.data.path, settings.resolution)
+    dataset = _open(settings, settings.data.path, settings.resolution)
     vocabulary = Vocabulary(saved["vocabulary"])
     if dataset.contents != saved["dataset"]:
         before = saved["settings"]["data"]["path"]
@@ -170,6 +172,15 @@ def _reopen(settings: Training, saved: Mapping[str, Any]) -> tuple[Dataset, Mode
         _report_unknown(dataset.index.tag_counts(), vocabulary, "not in the run's vocabulary; init= would add them")
     config = dict(settings.model)
     return dataset, api.model_class(config.pop("family"))(config, dataset.resolution, vocabulary)
+
+
+def _open(settings: Training, path: str, resolution: tuple[int, int] | None, fit: Fit = reduced) -> Dataset:
+    whole = bool(settings.random_crop or settings.zoom)
+    dataset = mixed(open_dataset(path, resolution, fit, whole), settings.data.mix, whole)
+    sizes = (images.upright_size(dataset.picture_bytes(i)) for i in dataset.subset(64))
+    if settings.zoom and not any(images.scale(size, dataset.resolution, "crop") < 1 for size in sizes):
+        raise UserError(f"zoom= needs pictures larger than {sides(dataset.resolution)}. Give a lower resolution=.")
+    return dataset
 
 
 def _report_unknown(counts: Mapping[str, int], vocabulary: Vocabulary, why: str) -> None:

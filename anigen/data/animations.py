@@ -35,7 +35,7 @@ def _write_mp4(file: BinaryIO, frames: Iterator[Image.Image], size: tuple[int, i
         # Untold, a player assumes other colours from 720 px up.
         stream.codec_context.colorspace, stream.codec_context.color_range = _BT601, _LIMITED_RANGE
         for frame in frames:
-            pixels = np.pad(frame, even, "edge")
+            pixels = np.pad(np.asarray(frame), even, "edge")
             for _ in range(hold):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from anigen.data import images
 from anigen.data.clips import NONE, Table, frames_of
+from anigen.data.images import CENTRE, Place
 from anigen.data.index import Index
 from anigen.errors import UserError
 from anigen.workers import chunks, core_count, ordered_map
@@ -38,6 +39,7 @@ class Dataset:
     checked: bool  # every picture decoded when it was packed, so one that fails now means a damaged shard
     excluded: frozenset[int] = frozenset()  # from training; evaluation still compares with all samples
     clips: Table = field(default_factory=lambda: NONE)  # which pictures form clips, if any do
+    parts: Sequence[tuple[int, float]] = ()  # of a mix: where each dataset ends, and its share of training
     built_in: bool = False
     stamps: list[int] = field(init=False)  # the index holds only for the shards as they were when it was opened
 
@@ -85,17 +87,20 @@ class Dataset:
 
     def identity(self, i: int) -> tuple[str, str]:
         """The sample's key and source."""
+        return self.key(i), self.record(i).get("source") or self.key(i)
+
+    def record(self, i: int) -> dict[str, Any]:
+        """The sample's JSON. That of other tools' shards is not read."""
         if not self.checked:
-            return self.key(i), self.key(i)
+            return {}
         shard, _, offset, _ = self.index.rows[i].item()
-        if len(self.clips):
-            *_, start, size = self.clips[self.clips["first"].searchsorted(i, "right") - 1].item()
-            return self.key(i), json.loads(self._bytes(shard, start, size))["source"]
-        # Its JSON lies between the picture before and its own, each after a header.
+        clip = self.clips[: self.clips["first"].searchsorted(i, "right")][-1:]
+        if len(clip) and i < clip["first"][0] + clip["frames"][0]:
+            return dict(json.loads(self._bytes(shard, int(clip["offset"][0]), int(clip["size"][0]))))
+        # It lies between the picture before and its own, each after a header.
         before, size, start, _ = self.index.rows[i - 1].item() if i else (None, 0, 0, 0)
         start = (start + size + -size % tarfile.BLOCKSIZE if before == shard else 0) + tarfile.BLOCKSIZE
-        record = json.loads(self._bytes(shard, start, offset - tarfile.BLOCKSIZE - start).rstrip(b"\0"))
-        return self.key(i), record["source"]
+        return dict(json.loads(self._bytes(shard, start, offset - tarfile.BLOCKSIZE - start).rstrip(b"\0")))
 
     def picture_bytes(self, i: int) -> bytes:
         shard, size, offset, _ = self.index.rows[i].item()
@@ -108,16 +113,18 @@ class Dataset:
             file.seek(offset)
             return file.read(size)
 
-    def read(self, indices: Sequence[int], places: Iterable[float] = ()) -> tuple[NDArray[np.uint8], list[int]]:
+    def read(self, indices: Sequence[int], places: Iterable[Place] = ()) -> tuple[NDArray[np.uint8], list[int]]:
         """Pictures (B, H, W, 3), and the samples they are: a corrupt download yields to the next sample.
 
-        A picture of another shape is cropped at its place, from 0 to 1: by default, the centre.
+        A picture of another shape is cropped at its place: by default, the centre.
         """
-        pictures, read = zip(*map(self._read_one, indices, itertools.chain(places, itertools.repeat(0.5))), strict=True)
+        pictures, read = zip(
+            *map(self._read_one, indices, itertools.chain(places, itertools.repeat(CENTRE))), strict=True
+        )
         return np.stack(pictures), list(read)
 
-    def read_job(self, job: tuple[Sequence[int], Iterable[float]]) -> tuple[NDArray[np.uint8], list[int]]:
-        return self.read(*job)
+    def read_job(self, job: tuple[list[int], list[Place]]) -> tuple[NDArray[np.uint8], list[int], list[Place]]:
+        return *self.read(*job), job[1]
 
     def scan(self, indices: Sequence[int]) -> Iterator[tuple[NDArray[np.uint8], list[int]]]:
         """`read` for many samples: a chunk at a time, on all cores."""
@@ -134,7 +141,7 @@ class Dataset:
         pool = self.held_out
         return fixed_choice(pool, count) if len(pool) else self.subset(count, kept=True)
 
-    def _read_one(self, first: int, place: float) -> tuple[NDArray[np.uint8], int]:
+    def _read_one(self, first: int, place: Place) -> tuple[NDArray[np.uint8], int]:
         for i in (i % len(self) for i in range(first, first + _MAX_SKIPPED)):
             try:
                 return np.asarray(images.read_fitted(self.picture_bytes(i), self.resolution, place=place)[0]), i

@@ -2,10 +2,11 @@
 
 import contextlib
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from anigen.data import images
@@ -15,6 +16,7 @@ from anigen.files import atomic
 
 _LEAST_CELL = 96  # px; smaller pictures are magnified by a whole factor, to be seen without zooming
 _MOST_CELL = 160  # px, in a contact sheet
+_LETTER, _LINE, _SIDE_LETTERS = 14, 19, 20  # px, px, and letters in a line of a row's label
 
 
 def grid(pictures: Sequence[Image.Image], columns: int | None = None) -> Image.Image:
@@ -26,6 +28,24 @@ def grid(pictures: Sequence[Image.Image], columns: int | None = None) -> Image.I
         sheet.paste(picture, (i % columns * width, i // columns * height))
     zoom = math.ceil(_LEAST_CELL / max(width, height))
     return sheet.resize((sheet.width * zoom, sheet.height * zoom), Image.Resampling.NEAREST)
+
+
+def labelled_grid(pictures: Sequence[Image.Image], rows: Sequence[str], columns: Sequence[str]) -> Image.Image:
+    """A label that is wider than a picture wraps."""
+    cells, font = grid(pictures, len(columns)), ImageFont.load_default(_LETTER)
+    width, height = cells.width // len(columns), cells.height // len(rows)
+    heads = [textwrap.fill(label, max(4, round(1.7 * width / _LETTER)), max_lines=6) for label in columns]
+    sides = [textwrap.fill(label, _SIDE_LETTERS, max_lines=max(1, height // _LINE)) for label in rows]
+    left = _LETTER + round(max(font.getlength(line) for label in sides for line in label.split("\n")))
+    top = _LINE * max(label.count("\n") + 1 for label in heads) + _LETTER // 2
+    sheet = Image.new("RGB", (left + cells.width, top + cells.height), "white")
+    sheet.paste(cells, (left, top))
+    pen = ImageDraw.Draw(sheet)
+    for i, label in enumerate(heads):
+        pen.multiline_text((left + (i + 0.5) * width, top / 2), label, "black", font, "mm", align="center")
+    for i, label in enumerate(sides):
+        pen.multiline_text((_LETTER // 2, top + (i + 0.5) * height), label, "black", font, "lm")
+    return sheet
 
 
 def contact_sheet(dataset: Dataset, samples: Iterable[int], columns: int | None = None) -> Image.Image:

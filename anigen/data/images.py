@@ -2,12 +2,13 @@
 
 import functools
 import io
+import math
 import warnings
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from anigen.errors import UserError
 
@@ -18,7 +19,19 @@ MAX_PIXELS = 150_000_000
 _LOSSLESS_UP_TO = 128  # px; in small pictures JPEG's blocks are as large as the features
 _TOO_LARGE = f"too large: over {MAX_PIXELS // 10**6} megapixels"
 
-Fit = Literal["crop", "pad"]
+Fit = Literal["crop", "pad", "keep"]
+Window = tuple[float, float, float, float]  # x1, y1, x2, y2
+
+
+class Place(NamedTuple):
+    """Of a crop: from one end of the picture, 0, to the other, 1; and how far it zooms in from the largest crop."""
+
+    x: float
+    y: float
+    zoom: float = 1
+
+
+CENTRE = Place(0.5, 0.5)
 
 
 class Unusable(Exception):
@@ -104,21 +117,34 @@ def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
         return None  # viewers, too, ignore a profile that is broken or meant for another mode
 
 
-def read_fitted(
-    data: bytes, resolution: tuple[int, int], fit: Fit = "crop", place: float = 0.5
-) -> tuple[Image.Image, tuple[int, int]]:
-    """Decode, then crop or pad with white to (width, height). Also gives the original size.
+def window(size: tuple[int, int], resolution: tuple[int, int], place: Place) -> Window:
+    """The part of a picture of that size that a crop shows. Zooming stops at the picture's own pixels."""
+    whole = scale(size, resolution, "crop")
+    factor = min(whole * place.zoom, max(1, whole))
+    width, height = (min(limit, side / factor) for side, limit in zip(resolution, size, strict=True))
+    x, y = (size[0] - width) * place.x, (size[1] - height) * place.y
+    return x, y, min(size[0], x + width), min(size[1], y + height)
 
-    `place` moves the crop from one end of the picture, 0, to the other, 1.
-    """
-    image, size = decode(data, at_least=2 * max(resolution))
+
+def upright_size(data: bytes) -> tuple[int, int]:
+    """From the header alone."""
+    with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        return image.size[::-1] if turned else image.size
+
+
+def read_fitted(
+    data: bytes, resolution: tuple[int, int], fit: Fit = "crop", place: Place = CENTRE
+) -> tuple[Image.Image, tuple[int, int]]:
+    """Decode, then crop or pad with white to (width, height), or shrink to cover it. Also gives the original size."""
+    image, size = decode(data, at_least=2 * max(resolution) if place.zoom == 1 else None)
     if image.size == resolution:
         return image, size
     if fit == "crop":
-        return ImageOps.fit(image, resolution, Image.Resampling.LANCZOS, centering=(place, place)), size
-    factor = scale(image.size, resolution, fit)
+        return image.resize(resolution, Image.Resampling.LANCZOS, window(image.size, resolution, place)), size
+    factor = min(scale(image.size, resolution, fit), 1 if fit == "keep" else math.inf)
     inner = image.resize([max(1, round(side * factor)) for side in image.size], Image.Resampling.LANCZOS)
-    return padded(inner, resolution)[0], size
+    return inner if fit == "keep" else padded(inner, resolution)[0], size
 
 
 def read_within(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]]:
@@ -138,7 +164,7 @@ def padded(image: Image.Image, size: tuple[int, int], fill: str = "white") -> tu
 def scale(size: tuple[int, int], resolution: tuple[int, int], fit: Fit) -> float:
     """How much fitting magnifies a picture: above 1, it is enlarged."""
     ratios = resolution[0] / size[0], resolution[1] / size[1]
-    return max(ratios) if fit == "crop" else min(ratios)
+    return min(ratios) if fit == "pad" else max(ratios)
 
 
 def usual_format(resolution: tuple[int, int]) -> Literal["png", "jpg"]:

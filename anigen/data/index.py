@@ -60,6 +60,14 @@ class IndexBuilder:
             rows.append((len(self._rows), size, offset, len(self._tag_ids)))
         self._rows.append(np.array(rows, _ROW))
 
+    def add_index(self, other: Index, first_shard: int) -> None:
+        rows = other.rows.copy()
+        rows["shard"] += first_shard
+        rows["tags_end"] += len(self._tag_ids)
+        ids = np.array([self._ids.setdefault(tag, len(self._ids)) for tag in other.tag_names], np.uint32)
+        self._tag_ids.frombytes(ids[other.tag_ids].tobytes())
+        self._rows.append(rows)
+
     def save(self, folder: Path) -> None:
         """SAMPLES comes last, so an index that has it is whole."""
         write_text(folder / TAG_NAMES, "".join(f"{tag}\n" for tag in self._ids))
@@ -75,6 +83,15 @@ def build(shards: Sequence[Path], folder: Path) -> None:
     scans = ordered_map(scan, shards, core_count() if len(shards) > 4 else 0)
     for samples in tqdm(scans, "Indexing", len(shards), leave=False, unit=" shards", disable=None):
         builder.add_shard(samples)
+    builder.save(folder)
+
+
+def join(indexes: Sequence[tuple[Index, int]], folder: Path) -> None:
+    """Save one index of several, each given with its number of shards."""
+    builder, shards = IndexBuilder(), 0
+    for each, count in indexes:
+        builder.add_index(each, shards)
+        shards += count
     builder.save(folder)
 
 

@@ -29,8 +29,13 @@ _SHOT_FRAMES, _SHOTS_HELD_OUT = 10, 0.1
 Fit = Callable[[tuple[int, int]], tuple[int, int]]
 
 
-def open_dataset(path: str, resolution: tuple[int, int] | None = None, fit: Fit = reduced) -> Dataset:
-    """Pictures are read at `resolution`; without one, at what `fit` makes of their own."""
+def open_dataset(
+    path: str, resolution: tuple[int, int] | None = None, fit: Fit = reduced, whole: bool = False
+) -> Dataset:
+    """Pictures are read at `resolution`; without one, at what `fit` makes of their own.
+
+    With `whole`, plain pictures keep their shape and detail when they are packed, to be cropped as they are read.
+    """
     if path in BUILT_IN:
         return _built_in(path, resolution or fit((64, 64)))
     if "://" in path or path.startswith("pipe:"):
@@ -42,7 +47,7 @@ def open_dataset(path: str, resolution: tuple[int, int] | None = None, fit: Fit 
         raise UserError(f"{source} is not complete. Repeat the command that was making it.")
     if tars := _foreign_shards(source):
         return _foreign(source, tars, resolution, fit)
-    return _plain(source, resolution, fit)
+    return _plain(source, resolution, fit, whole)
 
 
 def dataset_name(path: str) -> str:
@@ -113,13 +118,20 @@ def _indexed(tars: list[Path]) -> Path:
     return folder
 
 
-def _plain(source: Path, resolution: tuple[int, int] | None, fit: Fit) -> Dataset:
-    if resolution is None:
+def _plain(source: Path, resolution: tuple[int, int] | None, fit: Fit, whole: bool) -> Dataset:
+    packing = Packing(resolution=resolution)
+    if resolution is None or whole:
         with open_source(source) as entries:
-            resolution = fit(natural_resolution(len(entries), lambda i: entries[i].read()))
-    home = cache_folder("packed", digest([source.resolve(), resolution]))
+            natural = natural_resolution(len(entries), lambda i: entries[i].read())
+        resolution = resolution or fit(natural)
+        packing = (
+            Packing(resolution=max(natural, resolution, key=max), fit="keep")
+            if whole
+            else Packing(resolution=resolution)
+        )
+    home = cache_folder("packed", digest([source.resolve(), packing.resolution, *["whole"] * whole]))
     with locked(home, wait=True):  # the processes of one run, or several runs, all want this dataset
-        manifest = pack(source, home / "dataset", Packing(resolution=resolution), overwrite=True)
+        manifest = pack(source, home / "dataset", packing, overwrite=True)
     return _packed(home / "dataset", dataset_name(str(source)), manifest, resolution)
 
 

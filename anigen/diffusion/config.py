@@ -10,6 +10,7 @@ from anigen.training.settings import Recipe, Size
 
 # A model that starts from another's weights must share these.
 ARCHITECTURE = ("patch", "widths", "layers", "attention", "conditioning", "prediction", "shift")
+CONDITIONS = ("text_width", "text_checksum", "geometry")
 
 
 class Config(Settings):
@@ -19,11 +20,17 @@ class Config(Settings):
     attention: list[bool]
     conditioning: Literal["embedding", "cross_attention"]
     max_tags: NonNegativeInt
+    text: str | None = None
+    text_width: int = Field(0, ge=0, le=8192)
+    text_checksum: float = 0
+    geometry: bool = False
 
     prediction: Literal["v", "epsilon"]
     shift: float = Field(ge=-10, le=10)
     focus: tuple[float, PositiveFloat]
     stratified: bool
+    region_weight: float = Field(1, ge=1, le=100)
+    regions: Literal["hands", "faces", "both"] = "hands"
 
     dropout: Beta
     mirror: bool

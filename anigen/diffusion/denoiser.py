@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from diffusers import UNet2DConditionModel
 from torch import Tensor, nn
 
-from anigen.diffusion import augment
+from anigen.diffusion import augment, geometry
 from anigen.diffusion.config import Config
 
 _TOKENS, _TOKEN_WIDTH, _HEADS = 4, 256, 8  # of cross-attention
@@ -17,7 +17,7 @@ _BRANCH_ENDS = ("conv2", "to_out.0", "conv_out")
 
 
 class Conditioner(nn.Module):
-    """Multi-hot tags (B, V) and augmentation labels to a vector (B, width). No tags is the null condition."""
+    """Multi-hot tags or a text's embedding, and labels, to a vector (B, width). Zeros are the null condition."""
 
     def __init__(self, tags: int, labels: int, hidden: int, width: int) -> None:
         super().__init__()
@@ -40,12 +40,13 @@ class Denoiser(nn.Module):
         for block in (self.unet.down_blocks[0], self.unet.up_blocks[-1]):
             for resnet in block.resnets:
                 resnet.dropout.p = 0
+        tags, labels = config.text_width or tags, augment.LABELS + geometry.LABELS * config.geometry
         if self.cross_attention:  # as published, unless there are labels to take or no tags
-            labels = augment.LABELS if config.mirror or config.augment or not tags else 0
+            labels *= bool(config.mirror or config.augment or config.geometry or not tags)
             self.conditioner = Conditioner(tags, labels, 512, _TOKENS * _TOKEN_WIDTH)
         else:
             width = self.unet.time_embedding.linear_2.out_features
-            self.conditioner = Conditioner(tags, augment.LABELS, width, width)
+            self.conditioner = Conditioner(tags, labels, width, width)
             # Few tags are on at once, so their columns are embeddings, not terms of a large sum.
             nn.init.normal_(self.conditioner.get_parameter("net.0.weight"), std=0.5)
             for name, layer in self.unet.named_modules():

@@ -1,86 +1,158 @@
 """A diffusion model, as it is exported and sampled."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
-from anigen.data.tags import Vocabulary
-from anigen.diffusion import augment, sampling, schedule
+from anigen.data.tags import Vocabulary, split
+from anigen.diffusion import augment, geometry, sampling, schedule
 from anigen.diffusion.config import Config
 from anigen.diffusion.denoiser import Denoiser
+from anigen.diffusion.repainting import Canvas
+from anigen.errors import UserError
 from anigen.training import hardware
-from anigen.training.model import Model, to_uint8
+from anigen.training.model import Model, Seeds, parse_seeds, to_pictures, to_uint8
+from anigen.vision.text import TextEncoder
 from anigen.workers import chunks
 
 _BULK_PIXELS = {"cpu": 2**15, "cuda": 2**19, "mps": 2**17}  # in one batch, when `batch` is None
 # The λ at which sampling starts. Below the second, dividing by α turns an ε-model's errors into noise.
 _LOWEST, _EPSILON_LOWEST = -12, -5.1
+_TEXT_LENGTH = 2
+_RESAMPLES = 3  # at each level, when repainting
 
 
 class DiffusionModel(Model):
     family = "diffusion"
     Sampling = sampling.Sampling
     unguided: Mapping[str, Any] = {"guidance": 1}  # type: ignore[misc]
+    formats = ("diffusers",)
+    text_mean: Tensor
+    text_spread: Tensor
     summary = "A pixel diffusion model of anime pictures, built on diffusers' UNet and trained with anigen."
 
     def __init__(self, config: Mapping[str, Any], resolution: tuple[int, int], vocabulary: Vocabulary) -> None:
-        super().__init__(config, resolution, vocabulary)
-        self.settings = Config.parse(config, "model.")
+        settings = Config.parse(config, "model.")
+        local = {"text": Path(settings.text).name} if settings.text and Path(settings.text).exists() else {}
+        super().__init__({**config, **local}, resolution, vocabulary)  # an export names no path of this machine
+        self.settings = settings
+        if settings.text:
+            self.register_buffer("text_mean", torch.zeros(settings.text_width))
+            self.register_buffer("text_spread", torch.ones(()))
         self.denoiser = Denoiser(self.settings, len(vocabulary))
         self.log_snr = schedule.log_snr(self.settings.shift)
 
     def adopt(self, other: Model) -> None:
         """New tags start without effect."""
         assert isinstance(other, DiffusionModel)
-        weights = other.denoiser.state_dict()
+        weights = other.state_dict()
         old, new = other.denoiser.conditioner, self.denoiser.conditioner
-        name = "conditioner.net.0.weight"
-        columns, labels = torch.zeros_like(self.denoiser.get_parameter(name)), min(old.labels, new.labels)
+        name = "denoiser.conditioner.net.0.weight"
+        columns, labels = torch.zeros_like(self.get_parameter(name)), min(old.labels, new.labels)
         columns[:, :labels] = weights[name][:, :labels]
-        columns[:, new.labels : new.labels + len(other.vocabulary)] = weights[name][:, old.labels :]
-        self.denoiser.load_state_dict(weights | {name: columns})
+        known = weights[name][:, old.labels :]
+        columns[:, new.labels : new.labels + known.shape[1]] = known
+        self.load_state_dict(weights | {name: columns})
+
+    @property
+    def prompted(self) -> bool:
+        return bool(self.vocabulary or self.settings.text)
+
+    def parse(self, prompt: str) -> list[str]:
+        return split(prompt) if self.settings.text else super().parse(prompt)
+
+    def text_encoder(self, name: str | None = None) -> TextEncoder:
+        """The one that it trained with. It is no part of the model's weights."""
+        encoder = _text_encoder(name or str(self.settings.text), self.device)
+        if not math.isclose(encoder.checksum, self.settings.text_checksum, rel_tol=1e-3):
+            raise UserError(f"That is not the text encoder that this model trained with, {self.config['text']}.")
+        return encoder
+
+    @property
+    def text_scale(self) -> Tensor:
+        return _TEXT_LENGTH / self.text_spread
+
+    @property
+    def lowest_log_snr(self) -> float:
+        return _EPSILON_LOWEST if self.settings.prediction == "epsilon" else _LOWEST
+
+    def standardised(self, embeddings: Tensor) -> Tensor:
+        """(B, D), about as long as two tags' multi-hot row. Zeros, for no text, stay zeros."""
+        x = embeddings.float()
+        return (x - self.text_mean) * self.text_scale * (x != 0).any(1, keepdim=True)
+
+    def conditions(self, tags: Sequence[Sequence[str]], encoder: str | None = None) -> Tensor:
+        if not self.settings.text:
+            return torch.from_numpy(self.vocabulary.encode(tags)).float().to(self.device)
+        texts = [", ".join(each) for each in tags]
+        known = {text: self.text_encoder(encoder).cached(text) for text in set(texts) if text}
+        rows = [known.get(text, torch.zeros(self.settings.text_width)) for text in texts]
+        return self.standardised(torch.stack(rows).to(self.device))
+
+    def portable(self, kind: str, options: Mapping[str, Any]) -> dict[str, bytes]:
+        from anigen.diffusion.to_diffusers import to_diffusers
+
+        if kind != "diffusers":
+            return super().portable(kind, options)
+        return to_diffusers(self, sampling.Sampling.parse(options).text_encoder)
+
+    def repaint(
+        self, picture: Image.Image, mask: Image.Image, prompt: str = "", seeds: Seeds = 0, **options: Any
+    ) -> Iterator[Image.Image]:
+        canvas, numbers = Canvas(picture, mask, self.resolution), parse_seeds(seeds)
+        batches = self._batches(numbers, [self.parse(prompt)] * len(numbers), options, canvas)
+        return (canvas.pasted(each) for batch in batches for each in to_pictures(batch))
 
     def generate(
         self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, Any]
     ) -> Iterator[Tensor]:
+        return self._batches(seeds, tags, options, None)
+
+    def _batches(
+        self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, Any], canvas: Canvas | None
+    ) -> Iterator[Tensor]:
         settings = sampling.Sampling.parse(options)
-        negative = self.vocabulary.parse(settings.negative)
+        if settings.view != sampling.WHOLE and not self.settings.geometry:
+            raise UserError("view= needs a model that was trained with model.geometry=true.")
+        negative = self.parse(settings.negative)
         bulk = max(1, _BULK_PIXELS[self.device.type] // math.prod(self.resolution))
         batch = settings.batch or min(bulk, len(seeds))
         # Python is what limits small batches. A large one gains nothing from a graph, and would pin its memory.
         network = self._replayed if self.device.type == "cuda" and settings.batch else self._network
         return (
-            self._generate(network, part, negative, batch, settings)
+            self._generate(network, part, negative, batch, settings, canvas)
             for part in chunks(zip(seeds, tags, strict=True), batch)
         )
 
     def _network(self, *inputs: Tensor) -> Tensor:
-        z, level, tags = inputs
         with hardware.autocast(self.device, hardware.best_precision(self.device)):
-            output: Tensor = self.denoiser(z, level, tags, z.new_zeros(len(z), augment.LABELS))
+            output: Tensor = self.denoiser(*inputs)
         return output
 
     @torch.no_grad()
     def _generate(
         self,
-        network: Callable[[Tensor, Tensor, Tensor], Tensor],
+        network: Callable[..., Tensor],
         wanted: list[tuple[int, Sequence[str]]],
         negative: list[str],
         batch: int,
         settings: sampling.Sampling,
+        canvas: Canvas | None,
     ) -> Tensor:
         # Kernels round differently at different batch sizes, so a short batch is filled up.
         seeds, tags = zip(*wanted, *wanted[-1:] * (batch - len(wanted)), strict=True)
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-        conditions = torch.from_numpy(self.vocabulary.encode([*tags, *[negative] * batch])).float()
+        conditions = self.conditions([*tags, *[negative] * batch], settings.text_encoder)
         guided = settings.guidance != 1 and not torch.equal(*conditions.chunk(2))
-        conditions = conditions.to(self.device)
+        labels = conditions.new_tensor([[0] * augment.LABELS + geometry.of_view(*settings.view)] * len(conditions))
 
-        lowest = _EPSILON_LOWEST if self.settings.prediction == "epsilon" else _LOWEST
-        levels = schedule.sampling_levels(settings.steps, int((self.log_snr >= lowest).sum()) - 1)
+        levels = schedule.sampling_levels(settings.steps, int((self.log_snr >= self.lowest_log_snr).sum()) - 1)
         log_snr = self.log_snr[levels]
         alphas, sigmas = schedule.alpha_sigma(log_snr)
 
@@ -92,9 +164,17 @@ class DiffusionModel(Model):
             alpha, sigma = alphas[i].item(), sigmas[i].item()
             passes = 2 if guided and settings.interval[0] <= sigma / alpha <= settings.interval[1] else 1
             z = z.repeat(passes, 1, 1, 1)
-            output = network(z, z.new_full((len(z),), levels[i]), conditions[: len(z)])
+            output = network(z, z.new_full((len(z),), levels[i]), conditions[: len(z)], labels[: len(z)])
             x = schedule.denoised(self.settings.prediction, output, z, alpha, sigma)
-            return x[batch:].lerp(x[:batch], settings.guidance) if passes == 2 else x  # Ho and Salimans 2022
+            x = x[batch:].lerp(x[:batch], settings.guidance) if passes == 2 else x  # Ho and Salimans 2022
+            return canvas.kept(x) if canvas else x
 
         with self.without_dropout():
-            return to_uint8(sampling.solve(denoise, noise, log_snr, settings.solver))[: len(wanted)]
+            return to_uint8(sampling.solve(denoise, noise, log_snr, settings.solver, _RESAMPLES * bool(canvas)))[
+                : len(wanted)
+            ]
+
+
+@functools.lru_cache(maxsize=1)
+def _text_encoder(name: str, device: torch.device) -> TextEncoder:
+    return TextEncoder(name, "text_encoder", device)

@@ -1,14 +1,16 @@
 """The sampling options, and the way from noise to a picture through diffusers' solvers."""
 
+import math
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, UniPCMultistepScheduler
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor
 
-from anigen.settings import Settings
+from anigen.diffusion.schedule import alpha_sigma
+from anigen.settings import Probability, Settings
 
 # Each is given x̂, already clipped, so the noise that it infers always agrees with it.
 SOLVERS: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -17,6 +19,7 @@ SOLVERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "unipc": (UniPCMultistepScheduler, {}),
     "ddim": (DDIMScheduler, {"clip_sample": False}),
 }
+WHOLE = 0.5, 0.5, 1.0
 
 
 class Sampling(Settings):
@@ -27,6 +30,8 @@ class Sampling(Settings):
     solver: Literal["dpm++sde", "dpm++", "unipc", "ddim"] = "dpm++sde"
     guidance: NonNegativeFloat = 2.5
     interval: tuple[NonNegativeFloat, NonNegativeFloat] = (0.3, 1000)
+    view: tuple[Probability, Probability, Annotated[float, Field(ge=1, le=64)]] = WHOLE
+    text_encoder: str | None = Field(None, exclude=True)  # a path, which pictures should not record
     batch: PositiveInt | None = 4
 
     @model_validator(mode="after")
@@ -37,9 +42,17 @@ class Sampling(Settings):
 
 
 def solve(
-    denoise: Callable[[Tensor, int], Tensor], noise: Callable[[], Tensor], log_snr: Tensor, solver: str
+    denoise: Callable[[Tensor, int], Tensor],
+    noise: Callable[[], Tensor],
+    log_snr: Tensor,
+    solver: str,
+    resamples: int = 0,
 ) -> Tensor:
-    """Integrate through the rising `log_snr` and on to a clean picture. `denoise(z, i)` is x̂ at `log_snr[i]`."""
+    """Integrate through the rising `log_snr` and on to a clean picture. `denoise(z, i)` is x̂ at `log_snr[i]`.
+
+    `resamples` renews half the noise that many times at each level, so that what is drawn settles against what is
+    given (Lugmayr et al. 2022).
+    """
     # The solver's whole schedule is just these levels, so every solver steps through exactly them.
     signal = log_snr.flip(0).sigmoid()
     betas = 1 - signal / torch.cat([signal.new_ones(1), signal[:-1]])
@@ -54,6 +67,10 @@ def solve(
     scheduler.set_timesteps(len(betas))
     z = noise()
     for i, timestep in enumerate(scheduler.timesteps):
+        alpha, sigma = (each.item() for each in alpha_sigma(log_snr[i]))
+        for _ in range(resamples):
+            x = alpha * denoise(z, i).clamp(-1, 1)
+            z = x + (z - x + sigma * noise()) / math.sqrt(2)
         fresh = {"variance_noise": noise()} if solver.endswith("sde") else {}
         z = scheduler.step(denoise(z, i).clamp(-1, 1), timestep, z, **fresh).prev_sample
     return z

@@ -19,6 +19,7 @@ from anigen.data.sampler import Sampler
 from anigen.errors import UserError
 from anigen.files import atomic, cache_folder, digest
 from anigen.metrics import distribution
+from anigen.metrics.adherence import Probe, colours
 from anigen.metrics.features import Extractor
 from anigen.metrics.neighbours import MEMORISING, find_neighbours, thumbnails
 
@@ -47,8 +48,8 @@ class Evaluator:
         chosen = next(iter(Sampler(len(self._references), count, seed=0)))
         return [self._dataset.index.tags(self._references[i]) for i in chosen]
 
-    def __call__(self, batches: Iterable[Tensor], count: int) -> Report:
-        """Score `count` uint8 pictures, which come in batches (B, 3, H, W)."""
+    def __call__(self, batches: Iterable[Tensor], count: int, prompted: bool = False) -> Report:
+        """Score `count` uint8 pictures, in batches (B, 3, H, W), and were drawn from `prompts` if `prompted`."""
         dataset, device = self._dataset, self._extractor.device
         real = self._real_features
         pictures = torch.cat([batch.cpu() for batch in _shown(batches, "Sampling", count)])
@@ -72,6 +73,9 @@ class Evaluator:
             "copies": samples.copies,
             "copies_real": reals.copies,
         }
+        if prompted and (real_score := self._probe.real) is not None:
+            shown = self._probe([fake, torch.cat(list(map(colours, pictures.split(128))))], self.prompts(count))
+            scores |= {} if shown is None else {"adherence": shown, "adherence_real": real_score}
         name = self._extractor.name
         method = {
             "extractor": Path(name).name if Path(name).exists() else name,
@@ -85,6 +89,12 @@ class Evaluator:
         pairs = zip(pictures[order].permute(0, 2, 3, 1).numpy(), matches, strict=True)
         sheet = grid([Image.fromarray(picture) for pair in pairs for picture in pair], columns=8)
         return Report({name: round(value, 4) for name, value in scores.items()} | {"method": method}, sheet)
+
+    @functools.cached_property
+    def _probe(self) -> Probe:
+        parts = [(colours(chunk), read) for chunk, read in _pictures(self._dataset, self._references)]
+        tags = [self._dataset.index.tags(i) for _, read in parts for i in read]
+        return Probe([self._real_features, torch.cat([part for part, _ in parts])], tags)
 
     @functools.cached_property
     def _real_features(self) -> Tensor:

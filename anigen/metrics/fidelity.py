@@ -37,7 +37,7 @@ class Fidelity:
     """Running scores of several methods. The truth passes through VGG once for them all."""
 
     def __init__(self, vgg: str, device: torch.device) -> None:
-        self._lpips, self._device = Lpips(vgg, "vgg").to(device, memory_format=torch.channels_last), device
+        self._lpips, self._device = Lpips(vgg, "vgg").to(memory_format=torch.channels_last).to(device), device
         self._scores: dict[str, list[Tensor]] = defaultdict(list)
 
     @torch.no_grad()

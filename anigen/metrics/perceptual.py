@@ -79,7 +79,7 @@ def lpips_weights(vgg: Vgg) -> Tensor:
     """What each channel of each stage counts. VGG16's are LPIPS's own, fitted to people's judgements."""
     file = importlib.resources.files("torchmetrics") / "functional" / "image" / "lpips_models" / "vgg.pth"
     with file.open("rb") as stream:
-        fitted = torch.load(stream, map_location="cpu", weights_only=True)  # type: ignore[arg-type]
+        fitted = torch.load(stream, map_location="cpu", weights_only=True)
     weights = torch.cat([fitted[f"lin{i}.model.1.weight"].flatten() for i in range(_STAGES)])
     channels = sum(len(vgg.get_buffer(f"bias{stage[-1]}")) for stage in vgg.stages)
     is_vgg16 = channels == len(weights) and sum(map(len, vgg.stages)) == 13

@@ -1,6 +1,7 @@
 """Sampling's options, and the figures that relate several styles: truncation sweeps, mixing grids and loops."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from anigen.data.grids import grid
 from anigen.errors import UserError
-from anigen.settings import Settings
+from anigen.settings import Settings, UserPath
+from anigen.stylegan.editing import stored
 from anigen.training.model import Figure, Loop, parse_seeds, to_pictures
 
 if TYPE_CHECKING:
@@ -37,6 +39,9 @@ Ranges = Annotated[str | None, BeforeValidator(_text)]
 
 class Sampling(Settings):
     truncation: Annotated[tuple[float, ...], BeforeValidator(_numbers), Field(min_length=1)] = (1.0,)
+    edit: str | None = None
+    strengths: Annotated[tuple[float, ...], BeforeValidator(_numbers), Field(min_length=1)] | None = None
+    latent: UserPath | None = Field(None, exclude=True)  # a path, which pictures should not record
     mix: Ranges = None
     layers: Ranges = None
     video: Literal["mp4", "gif"] | None = None
@@ -46,16 +51,21 @@ class Sampling(Settings):
 
     @property
     def is_figure(self) -> bool:
-        return any(self._figures())
+        return any(self._figures()) or self.latent is not None
 
     def _figures(self) -> list[bool]:
-        return [len(self.truncation) > 1, self.mix is not None, self.video is not None]
+        return [len(self.truncation) > 1, self.mix is not None, self.video is not None or self.strengths is not None]
 
     @model_validator(mode="after")
     def _check_figure(self) -> Self:
         if sum(self._figures()) > 1:
-            raise ValueError("Ask for one of these at a time: several truncations, mix= or video=")
-        for name, needed in (("layers", "mix"), ("frames", "video"), ("fps", "video")):
+            raise ValueError("Ask for one of these at a time: several truncations, mix=, or strengths= and video=")
+        if self.edit and self.mix:
+            raise ValueError("mix= and edit= both use layers=. Ask for one of them at a time")
+        if self.latent and self.truncation != (1,):
+            raise ValueError("truncation= has no effect on a latent=")
+        needs = ("layers", "edit" if self.edit else "mix"), ("strengths", "edit"), ("frames", "video"), ("fps", "video")
+        for name, needed in needs:
             if getattr(self, needed) is None and getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{name}= has no effect without {needed}=")
         return self
@@ -69,19 +79,48 @@ def compose(model: "StyleGanModel", tags: Sequence[str], seeds: Sequence[int], s
         return [model.styles(seed, tags, psi) for seed in seeds for psi in settings.truncation]
 
     donors = [] if settings.mix is None else parse_seeds(settings.mix, "mix")
-    cells = (len(seeds) + 1) * (len(donors) + 1) if donors else len(seeds) * len(settings.truncation)
+    cells = (
+        (len(seeds) + 1) * (len(donors) + 1) if donors else len(seeds) * len(settings.strengths or settings.truncation)
+    )
     if cells * max(model.resolution[0] * model.resolution[1], 128**2) > _MOST_PIXELS:
         raise UserError(f"A sheet of {cells:,} pictures is too large. Give fewer seeds.")
-    keys = styles(seeds)
+    keys = [stored.load(settings.latent, model, "latent")[0]] if settings.latent else styles(seeds)
+    shift = model.shift(settings)
+    if settings.strengths:
+        return _strengths(keys, shift, settings, pictures)
+    keys = [key + shift for key in keys]
     if donors:
-        mixed = mixing(keys, styles(donors), _layers(settings.layers, model.generator.styles))
+        count = model.generator.styles
+        mixed = mixing(
+            keys, styles(donors), chosen_layers(settings.layers, count) or range(min(_COARSE_STYLES, count // 2), count)
+        )
         return Figure(grid([Image.new("RGB", model.resolution, "white"), *pictures(mixed)], len(donors) + 1))
     if not settings.video:
         return Figure(grid(list(pictures(keys)), len(settings.truncation)))
-    if len(seeds) < 2:
+    if len(keys) < 2:
         raise UserError("A video moves between pictures. Give at least two seeds, such as seeds=0-7.")
     frames = pictures(spline(keys, settings.frames))
     return Figure(grid(list(pictures(keys))), Loop(frames, len(seeds) * settings.frames, settings.fps, settings.video))
+
+
+def _strengths(
+    keys: Sequence[Tensor],
+    shift: Tensor,
+    settings: Sampling,
+    pictures: Callable[[Iterable[Tensor]], Iterator[Image.Image]],
+) -> Figure:
+    """A row for each key. The video shows them side by side, going through the strengths and back."""
+    assert settings.strengths
+    strengths, frames = settings.strengths, settings.frames
+    sheet = grid(list(pictures(key + each * shift for key in keys for each in strengths)), len(strengths))
+    if not settings.video:
+        return Figure(sheet)
+    if len(strengths) < 2:
+        raise UserError("A video moves between strengths. Give at least two, such as strengths=0,1.")
+    legs = itertools.pairwise([*strengths, *strengths[-2::-1]])
+    way = [start + (end - start) * i / frames for start, end in legs for i in range(frames)]
+    sheets = (grid(list(pictures(key + each * shift for key in keys))) for each in way)
+    return Figure(sheet, Loop(sheets, len(way), settings.fps, settings.video))
 
 
 def mixing(rows: Sequence[Tensor], columns: Sequence[Tensor], layers: Sequence[int]) -> Iterator[Tensor]:
@@ -101,9 +140,9 @@ def spline(keys: Sequence[Tensor], frames: int) -> Iterator[Tensor]:
             yield b + t / 2 * (c - a + t * (2 * a - 5 * b + 4 * c - d + t * (3 * (b - c) + d - a)))
 
 
-def _layers(asked: str | None, count: int) -> Sequence[int]:
+def chosen_layers(asked: str | None, count: int) -> Sequence[int] | None:
     if asked is None:
-        return range(min(_COARSE_STYLES, count // 2), count)
+        return None
     if max(layers := parse_seeds(asked, "layers")) >= count:
         raise UserError(f"layers={asked}: this model has the layers 0-{count - 1}, coarsest first.")
     return layers

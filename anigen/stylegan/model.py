@@ -10,10 +10,12 @@ from torch import Tensor
 
 from anigen.data.tags import Vocabulary
 from anigen.errors import UserError
-from anigen.settings import sides
+from anigen.files import digest
+from anigen.settings import Settings, sides
 from anigen.stylegan import figures
 from anigen.stylegan.config import Architecture
 from anigen.stylegan.discriminator import Discriminator
+from anigen.stylegan.editing import stored
 from anigen.stylegan.generator import Generator
 from anigen.stylegan.judge import Judge
 from anigen.training.model import Critic, Figure, Model, Seeds, parse_seeds, to_uint8
@@ -29,6 +31,7 @@ class StyleGanModel(Model):
     family = "stylegan"
     Sampling = figures.Sampling
     unguided: Mapping[str, Any] = {"truncation": 1}  # type: ignore[misc]
+    formats = ("onnx",)
     summary = "A StyleGAN2 for anigen: the generator, and its discriminator where there is one."
 
     def __init__(self, config: Mapping[str, Any], resolution: tuple[int, int], vocabulary: Vocabulary) -> None:
@@ -64,9 +67,11 @@ class StyleGanModel(Model):
     ) -> Iterator[Tensor]:
         settings = figures.Sampling.parse(options)
         if settings.is_figure:
-            raise UserError("A sweep, mix= or video= makes one figure, not a picture for each seed: use `figure`.")
-        (psi,) = settings.truncation
-        styles = (self.styles(seed, own, psi) for seed, own in zip(seeds, tags, strict=True))
+            raise UserError(
+                "A sweep, mix=, latent= or video= makes one figure, not a picture for each seed: use `figure`."
+            )
+        (psi,), shift = settings.truncation, self.shift(settings)
+        styles = (self.styles(seed, own, psi) + shift for seed, own in zip(seeds, tags, strict=True))
         return self.render(styles, settings.batch)
 
     def figure(self, prompt: str = "", seeds: Seeds = 0, **options: Any) -> Figure | None:
@@ -74,17 +79,30 @@ class StyleGanModel(Model):
         settings = figures.Sampling.parse(options)
         return figures.compose(self, tags, parse_seeds(seeds), settings) if settings.is_figure else None
 
+    def shift(self, settings: figures.Sampling) -> Tensor:
+        """What `edit` adds to a picture's styles."""
+        if not settings.edit:
+            return torch.zeros((), device=self.device)
+        return stored.shift(self, settings.edit, figures.chosen_layers(settings.layers, self.generator.styles))
+
+    def recorded(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """A direction or a latent may be made again under its name."""
+        settings = figures.Sampling.parse(options)
+        moved = self.shift(settings) + (stored.load(settings.latent, self, "latent")[0] if settings.latent else 0)
+        return super().recorded(options) | ({"shift": digest(moved.tolist())} if moved.ndim else {})
+
     def critic(self, reals: Tensor) -> Critic:
         if not self.discriminator:
             raise UserError("This import has no discriminator to rank with. Import a file that holds one.")
         return Judge(self.discriminator, reals, self.device)
 
-    def portable(self, kind: str) -> bytes:
+    def portable(self, kind: str, options: Mapping[str, Any]) -> dict[str, bytes]:
         if kind != "onnx":
-            return super().portable(kind)
+            return super().portable(kind, options)
         from anigen.stylegan.to_onnx import to_onnx
 
-        return to_onnx(self)
+        Settings.parse(options)
+        return {"": to_onnx(self)}
 
     def latent(self, seed: int, count: int = 1) -> Tensor:
         """(count, z_dim), drawn as NVIDIA's tools draw it, so that an imported model keeps its seeds."""
@@ -101,6 +119,13 @@ class StyleGanModel(Model):
         if truncation != 1:
             w = self.centre(row).lerp(w, truncation)
         return w.expand(self.generator.styles, -1)
+
+    @torch.no_grad()
+    def random_styles(self, count: int, tags: Sequence[str] = ()) -> Tensor:
+        """(count, styles, w_dim), from torch's generator."""
+        rows = torch.from_numpy(self.vocabulary.encode([tags])).float().to(self.device).expand(count, -1)
+        w: Tensor = self.generator.mapping(torch.randn(count, self.settings.z_dim, device=self.device), rows)
+        return w[:, None].expand(-1, self.generator.styles, -1)
 
     def centre(self, tags: Tensor) -> Tensor:
         """The styles to truncate towards, (B, w_dim). The mean over all tags would wash a prompt out."""

@@ -1,7 +1,8 @@
 """Batches of uint8 pictures and multi-hot tags, on the device."""
 
 import itertools
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from anigen.data.dataset import Dataset
+from anigen.data.images import CENTRE, Place
 from anigen.data.tags import Vocabulary
 from anigen.training.fast_step import Batch
 from anigen.workers import ordered_map
+
+Extras = Callable[[list[int], list[Place]], dict[str, NDArray[Any]]]  # more of a batch, from its samples and crops
 
 
 def send(array: NDArray[np.generic], device: torch.device) -> Tensor:
@@ -27,7 +31,8 @@ def batches(
     device: torch.device,
     cache_bytes: float,
     workers: int,
-    places: Iterable[list[float]] | None = None,
+    places: Iterable[list[Place]] | None = None,
+    extras: Extras = lambda *_: {},
 ) -> Generator[Batch, None, None]:
     """`images` (B, 3, H, W) and `tags` (B, V) for each list of samples in `order`.
 
@@ -35,15 +40,16 @@ def batches(
     With `places`, at which to crop each picture, nothing is cached.
     """
 
-    def batch(pictures: Tensor, samples: list[int]) -> Batch:
-        tags = vocabulary.encode([dataset.index.tags(i) for i in samples])
-        return {"images": pictures.permute(0, 3, 1, 2), "tags": send(tags, device)}
+    def batch(pictures: Tensor, samples: list[int], cropped: list[Place]) -> Batch:
+        arrays = {"tags": vocabulary.encode([dataset.index.tags(i) for i in samples])}
+        arrays |= extras(samples, cropped or [CENTRE] * len(samples))
+        return {"images": pictures.permute(0, 3, 1, 2), **{name: send(each, device) for name, each in arrays.items()}}
 
     width, height = dataset.resolution
     if places or len(dataset) * height * width * 3 > cache_bytes:
         jobs = zip(order, places or itertools.repeat([]), strict=False)
-        for pictures, samples in ordered_map(dataset.read_job, jobs, workers):
-            yield batch(send(pictures, device), samples)
+        for pictures, samples, cropped in ordered_map(dataset.read_job, jobs, workers):
+            yield batch(send(pictures, device), samples, cropped)
         return
 
     cache = torch.empty(len(dataset), height, width, 3, dtype=torch.uint8, device=device)
@@ -52,4 +58,4 @@ def batches(
         cache[len(held) : len(held) + len(samples)] = torch.from_numpy(pictures)
         held += samples
     for samples in order:
-        yield batch(cache[send(np.array(samples), device)], [held[i] for i in samples])
+        yield batch(cache[send(np.array(samples), device)], [held[i] for i in samples], [])

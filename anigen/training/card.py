@@ -19,7 +19,7 @@ def model_card(model: Model, provenance: Mapping[str, Any], prompt: str) -> str:
         "pipeline_tag": "image-to-image"
         if not model.seeded
         else "text-to-image"
-        if model.vocabulary
+        if model.prompted
         else "unconditional-image-generation",
         "tags": ["anime", model.family],
     }
@@ -89,6 +89,8 @@ def _scores(scores: Mapping[str, Any]) -> str:
 
 
 def _tags(model: Model) -> str:
+    if model.prompted and not model.vocabulary:
+        return "A prompt is free text. The encoder that reads it, named below, is not part of this file."
     if not model.vocabulary:
         return "It was trained without tags and takes no prompt."
     return (

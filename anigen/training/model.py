@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -67,6 +68,7 @@ class Model(nn.Module):
     Sampling: ClassVar[type[Settings]]  # the options of `sample`
     unguided: ClassVar[Mapping[str, Any]]  # the options that sample the learned distribution as it is
     summary: ClassVar[str]  # for the model card
+    formats: ClassVar[Sequence[str]] = ()  # of `portable`, the usual one first
     seeded: ClassVar[bool] = True  # draws from seeds; otherwise from pictures, and so has answers to `compare` with
 
     def __init__(self, config: Mapping[str, Any], resolution: tuple[int, int], vocabulary: Vocabulary) -> None:
@@ -74,6 +76,7 @@ class Model(nn.Module):
         self.config = dict(config)
         self.resolution = resolution  # (width, height)
         self.vocabulary = vocabulary
+        self.home = Path()  # of a loaded model: its run's folder, or the one that its file is in
         self.provenance: dict[str, Any] = {}  # of a loaded model: how it was trained, and its weights' hash
 
     @property
@@ -84,6 +87,18 @@ class Model(nn.Module):
     def tags(self) -> list[str]:
         return list(self.vocabulary.ids)
 
+    @property
+    def prompted(self) -> bool:
+        return bool(self.vocabulary)
+
+    def parse(self, prompt: str) -> list[str]:
+        """A prompt as `generate` takes it."""
+        return self.vocabulary.parse(prompt)
+
+    def recorded(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """All that decides a picture besides its seed and prompt."""
+        return {**self.Sampling.parse(options).model_dump(mode="json"), "model": self.provenance["hash"]}
+
     def sample(self, prompt: str = "", seeds: Seeds = 0, **options: Any) -> list[Image.Image]:
         """One picture for each seed: a number, several, or text such as "0-15,42"."""
         return list(self.stream(prompt, seeds, **options))
@@ -91,7 +106,7 @@ class Model(nn.Module):
     def stream(self, prompt: str = "", seeds: Seeds = 0, **options: Any) -> Iterator[Image.Image]:
         """`sample`, giving each picture as it is ready."""
         numbers = parse_seeds(seeds)
-        batches = self.generate(numbers, [self.vocabulary.parse(prompt)] * len(numbers), options)
+        batches = self.generate(numbers, [self.parse(prompt)] * len(numbers), options)
         return (picture for batch in batches for picture in to_pictures(batch))
 
     def generate(
@@ -103,6 +118,12 @@ class Model(nn.Module):
     def between(self, first: Image.Image, last: Image.Image, frames: int = 8, **options: Any) -> list[Image.Image]:
         """The frames between two key frames, at their size."""
         raise UserError(f"A {self.family} model draws no in-betweens. Train one with model=video.")
+
+    def repaint(
+        self, picture: Image.Image, mask: Image.Image, prompt: str = "", seeds: Seeds = 0, **options: Any
+    ) -> Iterator[Image.Image]:
+        """For each seed, the picture with what is white in the mask drawn anew."""
+        raise UserError(f"A {self.family} model cannot repaint. Train one with model=diffusion.")
 
     def compare(self, dataset: Dataset, count: int, vgg: str, options: Mapping[str, Any]) -> Comparison:
         """For a model that is not `seeded`: its scores on up to `count` held-out samples."""
@@ -125,8 +146,8 @@ class Model(nn.Module):
         """The discriminator, judging each picture alone. Some uint8 `reals` stand in for a picture's batch."""
         raise UserError(f"A {self.family} model has no discriminator to rank with. Train one with model=stylegan.")
 
-    def portable(self, kind: str) -> bytes:
-        """The model as a file of that kind, which other tools run."""
+    def portable(self, kind: str, options: Mapping[str, Any]) -> dict[str, bytes]:
+        """The model as other tools run it: a folder's files by name, or a single file under no name."""
         raise UserError(f"A {self.family} model cannot be exported with format={kind}. See --help.")
 
     def _network(self, *inputs: Tensor) -> Tensor:

@@ -3,17 +3,21 @@
 import collections
 import itertools
 import logging
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from anigen.data import mixing
 from anigen.data.dataset import Dataset
 from anigen.data.exclusions import Round, keys_of
+from anigen.data.images import Place
 from anigen.data.opening import DRAWINGS
 from anigen.data.sampler import Sampler
 from anigen.errors import UserError
@@ -87,6 +91,14 @@ class TrainingModule(pl.LightningModule):
         """
         raise NotImplementedError
 
+    def extras(self, samples: list[int], places: list[Place]) -> dict[str, NDArray[Any]]:
+        """What a batch holds besides `images` and `tags`."""
+        return {}
+
+    def known_tags(self) -> Collection[str]:
+        """Those that the model learns from."""
+        return self.model.vocabulary.ids
+
     def shown(self, count: int) -> tuple[list[int], int | None]:
         """About `count` samples for the previews to follow, and the columns of their grid if it has fixed ones."""
         return (self.dataset.subset(count, kept=True) * count)[:count], None
@@ -137,19 +149,21 @@ class TrainingModule(pl.LightningModule):
         hardware.prepare(self.device, self.settings.trainer.memory_gb)
         return itertools.count()
 
-    def _sampler(self, size: int) -> Sampler:
-        ranks = self.trainer.world_size
-        return Sampler(size, self.batch_size, self.settings.seed, self.clock.images, self.global_rank, ranks)
+    def _sampler(self, size: int, weights: NDArray[np.float64] | None = None) -> Sampler:
+        ranks = self.global_rank, self.trainer.world_size
+        return Sampler(size, self.batch_size, self.settings.seed, self.clock.images, *ranks, weights)
 
     def _open_batches(self) -> Generator[Batch, None, None]:
         data, kept = self.settings.data, self.dataset.kept
-        sampler = self._sampler(len(kept))
+        sampler = self._sampler(len(kept), mixing.weights(self.dataset, self.known_tags(), data.balance))
         order = (kept[places].tolist() for places in sampler)
         # On a CPU, training needs the cores far more than decoding does.
         spare = 0 if self.device.type == "cpu" else min(8, core_count() // self.settings.trainer.devices)
         workers = spare if data.workers is None else data.workers
-        places = sampler.places() if self.settings.random_crop else None
-        return batches(self.dataset, order, self.model.vocabulary, self.device, data.cache_gb * 1e9, workers, places)
+        zoom = math.inf if self.settings.zoom == "native" else self.settings.zoom
+        places = sampler.places(zoom or 1) if self.settings.random_crop or zoom else None
+        vocabulary, cache = self.model.vocabulary, data.cache_gb * 1e9
+        return batches(self.dataset, order, vocabulary, self.device, cache, workers, places, self.extras)
 
     def close(self) -> None:
         """Stop the loader's workers."""

@@ -18,6 +18,11 @@ _HEADER = "# Written by anigen, as a record: the checkpoint holds the settings t
 class Run:
     folder: Path
 
+    @classmethod
+    def holding(cls, weights: Path) -> "Run":
+        """The run that these weights are part of, or else the folder that they are in."""
+        return cls(weights.parent.parent if weights.parent.name in ("export", "checkpoints") else weights.parent)
+
     @property
     def checkpoint(self) -> Path:
         return self.folder / "checkpoints" / "last.ckpt"
@@ -69,6 +74,10 @@ class Run:
         config = self.folder / "config.yaml"
         return yaml.safe_load(config.read_bytes())["data"]["path"] if config.is_file() else None
 
+    def snapshots(self) -> dict[str, Path]:
+        """By kimg, the earliest first."""
+        return {_short(path.stem): path for path in sorted(self.checkpoint.parent.glob("[0-9]*.safetensors"))}
+
     def weights(self, checkpoint: str | None = None) -> Path:
         """The export or, by name, a snapshot: `best`, its kimg, or its file. Whole kimg suffice if unambiguous."""
         if checkpoint in (None, "last"):
@@ -78,7 +87,7 @@ class Run:
             if not self.folder.exists():
                 raise UserError(f"{self.folder} does not exist. Name a run folder or an exported model.")
             raise UserError(f"{self.folder} holds no trained model. A run exports its first after 30 seconds.")
-        files = {_short(path.stem): path for path in sorted(self.checkpoint.parent.glob("*.safetensors"))}
+        files = self.snapshots() | ({"best": self.best} if self.best.exists() else {})
         name = _short(Path(str(checkpoint)).name.removesuffix(".safetensors"))
         matches = [name] if name in files else [known for known in files if known.partition(".")[0] == name]
         if len(matches) != 1:

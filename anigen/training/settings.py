@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from anigen.errors import UserError
-from anigen.settings import Resolution, Settings, UserPath, flatten
+from anigen.settings import Probability, Resolution, Settings, UserPath, flatten
 
 Size = Literal["tiny", "small", "base"]
 Score = Literal["combined", "neighbours", "mahalanobis", "low_logit", "high_logit", "both_logits"]
@@ -26,6 +26,8 @@ class Recipe:
 
 class Data(Settings):
     path: str | None = Field(min_length=1)
+    mix: str | None
+    balance: Probability | None
     cache_gb: NonNegativeFloat
     workers: NonNegativeInt | None
 
@@ -83,6 +85,7 @@ class Training(Settings):
     size: Size | None
     resolution: Resolution | None
     random_crop: bool | None
+    zoom: Annotated[float, Field(ge=1, le=64)] | Literal["native"] | None
     batch: PositiveInt | None
     seed: int = Field(ge=0, lt=2**32)
     dry_run: bool
@@ -99,14 +102,15 @@ class Training(Settings):
     def continuing(self, stored: Mapping[str, Any]) -> "Training":
         """These settings, completed from those of the run that they continue. Its recipe cannot change."""
         asked = self.model_dump(mode="json")
-        fixed = "init", "checkpoint", "size", "resolution", "random_crop", "batch", "seed", "model"
+        fixed = "init", "checkpoint", "size", "resolution", "random_crop", "zoom", "batch", "seed", "model"
         recipe = {name: asked[name] for name in fixed}
+        drawn = {name: asked["data"][name] for name in ("mix", "balance")}
         before = flatten(stored)
         if (family := stored["model"]["family"]) != self.model["family"]:
             raise UserError(f"{self.run} is a {family} run. Add model={family}, or choose another run=.")
         conflicts = [
             f"{name}={value} (the run has {before.get(name)})"
-            for name, value in flatten(recipe).items()
+            for name, value in flatten(recipe | {"data": drawn}).items()
             if value is not None and value != before.get(name)
         ]
         if conflicts:
@@ -114,5 +118,6 @@ class Training(Settings):
                 f"{self.run} cannot continue with {', '.join(conflicts)}. Use the run's values, or another run=."
             )
         kept = [*recipe, *(() if self.kimg or self.minutes else ("kimg", "minutes"))]
+        asked["data"] |= {name: stored["data"].get(name) for name in drawn}
         asked["data"]["path"] = self.data.path or stored["data"]["path"]
         return Training.parse(asked | {name: stored.get(name) for name in kept})

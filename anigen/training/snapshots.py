@@ -34,7 +34,7 @@ class Snapshots:
         self._preview()
 
     def example_prompt(self) -> str:
-        known = self._module.model.vocabulary.ids
+        known = self._module.known_tags()
         prompts = [[tag for tag in self._module.dataset.index.tags(i) if tag in known][:2] for i in self._shown()[0]]
         fullest: list[str] = max(prompts, key=len)
         return ", ".join(fullest)

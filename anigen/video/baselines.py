@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from anigen.video import flow
 from anigen.video.flow import Frames, to_frames
 
@@ -17,8 +19,8 @@ def cross_fade(keys: Frames, times: Sequence[float]) -> Frames:
 def optical_flow(keys: Frames, times: Sequence[float]) -> Frames:
     """Both key frames warped along DIS flow to the time, and blended."""
     motion = flow.Motion(keys)
-    warped = ((t, *map(flow.warp, keys, motion.at(t))) for t in times)
-    return to_frames([(1 - t) * first + t * last for t, first, last in warped])
+    warped = (np.stack(list(map(flow.warp, keys, motion.at(t)))) for t in times)
+    return np.concatenate([cross_fade(pair, [t]) for pair, t in zip(warped, times, strict=True)])
 
 
 BASELINES: dict[str, Callable[[Frames, Sequence[float]], Frames]] = {

@@ -38,7 +38,7 @@ class Sketch:
 
 
 def resized_frames(frames: Frames, size: tuple[int, int]) -> Frames:
-    return np.stack([Image.fromarray(frame).resize(size, Image.Resampling.LANCZOS) for frame in frames])
+    return np.stack([np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.LANCZOS)) for frame in frames])
 
 
 def carry(keys: Frames, sketch: Sketch, device: torch.device | str = "cpu") -> Frames:

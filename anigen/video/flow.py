@@ -40,7 +40,7 @@ class Motion:
     def at(self, t: float) -> tuple[Field, Field]:
         """The flows from the frame at that time to each key frame (Jiang et al. 2018)."""
         mean = (1 - t) * self._forward - t * self._backward
-        return -t * mean, (1 - t) * mean
+        return (-t * mean).astype(np.float32), ((1 - t) * mean).astype(np.float32)
 
 
 def resized(picture: NDArray[Any], size: Sequence[int], method: int | None = None) -> NDArray[Any]:

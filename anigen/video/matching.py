@@ -43,7 +43,7 @@ def find(frames: Frames, key: Frames, distances: NDArray[np.float64], device: to
         costs = torch.cdist(_patches(frame, torch.cartesian_prod(rows, columns), device), offered)
         best = costs.add_(lengths, alpha=_RELUCTANCE / distance).argmin(1)
         flows.append(moves[torch.arange(len(best), device=device), best].view(len(rows), len(columns), 2))
-    found = torch.stack(flows).cpu().numpy() / np.float32([width, height])
+    found = torch.stack(flows).cpu().numpy() / np.array([width, height], np.float32)
     return [np.dstack([cv2.medianBlur(each[..., axis].copy(), 3) for axis in (0, 1)]) for each in found]
 
 

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from anigen.data import images
 from anigen.data.dataset import Dataset
 from anigen.data.tags import Vocabulary
 from anigen.errors import UserError
@@ -17,6 +18,7 @@ from anigen.training import hardware
 from anigen.training.model import Comparison, Model, to_array, to_tensor
 from anigen.video import detail, evaluation
 from anigen.video.config import Config
+from anigen.video.flow import Frames
 from anigen.video.transformer import Predictor, Sequence, Stacked
 from anigen.video.vqgan.model import VqganModel
 
@@ -56,7 +58,7 @@ class VideoModel(Model):
             raise UserError(f"frames={frames}: give from 1 to {MOST_FRAMES:,}.")
         if first.size != last.size:
             raise UserError(f"The key frames differ in size: {sides(first.size)} and {sides(last.size)}.")
-        keys = np.stack([key.convert("RGB") for key in (first, last)])
+        keys = np.stack([np.asarray(images.to_srgb(key.copy())) for key in (first, last)])
         if np.array_equal(*keys):
             return [Image.fromarray(keys[0]) for _ in range(frames)]
         sketch = self.sketch(keys, frames)
@@ -70,7 +72,7 @@ class VideoModel(Model):
         )
 
     @torch.no_grad()
-    def sketch(self, keys: detail.Frames, frames: int) -> detail.Sketch:
+    def sketch(self, keys: Frames, frames: int) -> detail.Sketch:
         """Key frames (2, H, W, 3) of any size and shape, which are squeezed whole into the model's."""
         small = detail.resized_frames(keys, self.resolution)
         quantiser = self.tokeniser.network.quantiser
@@ -80,7 +82,7 @@ class VideoModel(Model):
         decoded = to_array(self.tokeniser.decode(self.predictor.vectors(states, quantiser)))
         return detail.Sketch(decoded[:2], decoded[2:])
 
-    def reconstruct(self, frames: detail.Frames) -> detail.Frames:
+    def reconstruct(self, frames: Frames) -> Frames:
         """What `sketch` would draw if it predicted every token."""
         return to_array(self.tokeniser.reconstruct(to_tensor(detail.resized_frames(frames, self.resolution))))
 

@@ -42,8 +42,8 @@ class VideoModule(TrainingModule):
 
     def __init__(self, model: VideoModel, settings: Training, dataset: Dataset, form: Form) -> None:
         super().__init__(model, settings, dataset, form)
-        if settings.random_crop:
-            raise UserError("random_crop=true does not suit cached tokens. Leave it out.")
+        if settings.random_crop or settings.zoom or settings.data.mix or settings.data.balance:
+            raise UserError("random_crop, zoom, data.mix and data.balance are for image models. Leave them out.")
         self.config, self._clips = model.settings, training_clips(dataset)
         self.ema = Ema(model) if self.config.ema_gamma else None
         self.register_buffer("rate", torch.zeros(()), persistent=False)

@@ -143,7 +143,7 @@ class Stacked(Predictor):
     def _nearness(self, places: Tensor) -> Tensor:
         """Every position sees every other. Each head starts out favouring a nearer or a wider circle (ALiBi)."""
         slopes = 2 ** -torch.linspace(0, 4, self.config.heads, device=places.device)
-        return -slopes.view(1, -1, 1, 1) * (places - places[:, None]).norm(dim=-1)
+        return -slopes.view(1, -1, 1, 1) * (places - places[:, None]).square().sum(2).sqrt()
 
     def states(self, tokens: Tensor, quantiser: Quantiser) -> Tensor:
         return quantiser.vectors(tokens)

@@ -42,7 +42,7 @@ def training_clips(dataset: Dataset) -> Table:
     usable[dataset.clips["first"].searchsorted(list(dataset.excluded), "right") - 1] = False
     if not usable.any():
         raise UserError(f"Every clip of {dataset.name} is held out or pruned. Make it again with a lower held_out=.")
-    return dataset.clips[usable]
+    return dataset.clips.compress(usable)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Boxes, and what detectors find in them."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from anigen.data.tags import normalise
@@ -47,6 +48,28 @@ class Box(NamedTuple):
 
     def rounded(self) -> "Box":
         return Box(*map(round, self))
+
+    def with_margins(self, margins: Sequence[float]) -> "Box":
+        """Left, top, right and bottom, as multiples of the box's own width and height."""
+        left, top, right, bottom = margins
+        width, height = self.width, self.height
+        return Box(self.x1 - left * width, self.y1 - top * height, self.x2 + right * width, self.y2 + bottom * height)
+
+    def framed(self, wanted: "Box", size: tuple[int, int], aspect: float) -> "Box":
+        """`wanted`, expanded to that shape. It slides and shrinks to stay inside the picture, but keeps this box."""
+        core = self.clipped(wanted)
+        height = min(max(wanted.height, wanted.width / aspect), size[1], size[0] / aspect)
+        height = max(height, core.height, core.width / aspect)
+        x1, x2 = _span(round(height * aspect), (wanted.x1 + wanted.x2) / 2, core.x1, core.x2, size[0])
+        y1, y2 = _span(round(height), (wanted.y1 + wanted.y2) / 2, core.y1, core.y2, size[1])
+        return Box(x1, y1, x2, y2)
+
+
+def _span(length: int, centre: float, first: float, last: float, limit: int) -> tuple[int, int]:
+    """As near `centre` as it can lie while it covers `first` to `last` and stays within the picture."""
+    start = min(max(centre - length / 2, last - length), first)
+    start = round(max(0, min(start, limit - length)))
+    return start, start + length
 
 
 class Detection(NamedTuple):

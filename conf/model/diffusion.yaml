@@ -7,12 +7,18 @@ layers: null        # residual blocks at each level
 attention: null     # whether each level has it
 conditioning: null  # tags join the time `embedding` (the default), or enter by `cross_attention`
 max_tags: 4096      # the commonest tags form the vocabulary; 0 trains without tags
+text: null          # take free text instead, through this frozen CLIP or SigLIP: google/siglip-base-patch16-224
+geometry: null      # true tells it each crop's place, zoom and original size, so random crops still sample whole pictures
 
 # The noise.
 prediction: null    # v (the default) or epsilon
 shift: null         # added to the cosine schedule's log signal-to-noise ratio; lower at higher resolutions
 focus: [1.5, 0.75]  # training favours levels this much cleaner, and this spread out; [0, 1] is uniform
 stratified: true    # spread each batch evenly over the noise levels
+
+# More weight for what it gets wrong, inside the boxes that `crop` recorded.
+region_weight: null # 1 is the plain loss
+regions: null       # hands (the default), faces or both
 
 # Regularisation. The dataset's size chooses dropout and augment.
 dropout: null

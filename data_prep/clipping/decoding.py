@@ -9,7 +9,7 @@ from typing import Protocol
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -118,7 +118,7 @@ class _Video:
             width,
             height,
             "rgba" if clear else "rgb24",
-            "ITU709" if hd else None,
+            Colorspace.ITU709 if hd else None,
             interpolation=_SCALING,
             threads=1,
         ).to_ndarray()

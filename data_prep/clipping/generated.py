@@ -40,10 +40,12 @@ class Generator:
 
 def generator(settings: Clipping) -> Generator | None:
     """None for footage."""
-    source, shape = settings.source, {"frames": settings.frames, "share": settings.held_out}
+    source, frames, share = settings.source, settings.frames, settings.held_out
     if str(source) in BUILT_IN:
         side = settings.resolution or synthetic.MNIST_SIDE
-        return Generator("drawings", side, functools.partial(synthetic.moving_drawing, resolution=side, **shape))
+        return Generator(
+            "drawings", side, functools.partial(synthetic.moving_drawing, resolution=side, frames=frames, share=share)
+        )
     if not source.is_file() or not re.search(r"\.npz$|ubyte(\.gz)?$", source.name.lower()):
         return None
     if settings.resolution not in (None, synthetic.MNIST_SIDE):
@@ -52,7 +54,7 @@ def generator(settings: Clipping) -> Generator | None:
     held = sum(clips.is_held_out(i, settings.held_out) for i in range(len(digits)))
     if 0 < settings.held_out < 1 and held in (0, len(digits)):
         raise UserError(f"{source} has too few digits to hold out a share of {settings.held_out}.")
-    clip = functools.partial(synthetic.moving_digits, digits=digits, **shape)
+    clip = functools.partial(synthetic.moving_digits, digits=digits, frames=frames, share=share)
     return Generator(hashlib.sha256(digits.tobytes()).hexdigest()[:12], synthetic.MNIST_SIDE, clip)
 
 

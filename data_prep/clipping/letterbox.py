@@ -23,9 +23,8 @@ def picture_area(frames: Sequence[Pixels]) -> tuple[float, float, float, float]:
 def _bars(lit: NDArray[np.float64]) -> tuple[int, int]:
     """From how much of each line is ever lit, the lines to cut from either end."""
     near, far = _depth(lit), _depth(lit[::-1])
-    if (
-        near and not far and lit[len(lit) - near + _SOFT_EDGE :].max(initial=0) < 0.5
-    ):  # subtitles are written on the lower bar
+    lower = lit[len(lit) - near + _SOFT_EDGE :]
+    if near and not far and lower.max(initial=0) < 0.5:  # subtitles are written on the lower bar
         return near, near
     return (near, far) if near and far else (0, 0)
 

@@ -1,7 +1,5 @@
 """Where to cut around a detection, and turning that region into a sample."""
 
-from collections.abc import Sequence
-
 from PIL import Image
 
 from anigen.data.images import padded
@@ -12,32 +10,12 @@ from data_prep.cropping.settings import Preset
 Size = tuple[int, int]
 
 
-def with_margins(box: Box, margins: Sequence[float]) -> Box:
-    """Left, top, right and bottom, as multiples of the box's own width and height."""
-    left, top, right, bottom = margins
-    return Box(
-        box.x1 - left * box.width, box.y1 - top * box.height, box.x2 + right * box.width, box.y2 + bottom * box.height
-    )
-
-
 def region(box: Box, wanted: Box, size: Size, preset: Preset, resolution: Size) -> Box:
-    """What to cut from a picture of that `size`. An expanded region slides and shrinks to stay inside it."""
+    """What to cut from a picture of that `size`."""
     if preset.fit == "expand":
-        aspect, core = resolution[0] / resolution[1], box.clipped(wanted)
-        height = min(max(wanted.height, wanted.width / aspect), size[1], size[0] / aspect)
-        height = max(height, core.height, core.width / aspect)
-        x1, x2 = _span(round(height * aspect), (wanted.x1 + wanted.x2) / 2, core.x1, core.x2, size[0])
-        y1, y2 = _span(round(height), (wanted.y1 + wanted.y2) / 2, core.y1, core.y2, size[1])
-        wanted = Box(x1, y1, x2, y2)
+        wanted = box.framed(wanted, size, resolution[0] / resolution[1])
     cut = wanted.rounded().clipped(Box(0, 0, *size))
     return cut if cut.area else box
-
-
-def _span(length: int, centre: float, first: float, last: float, limit: int) -> tuple[int, int]:
-    """As near `centre` as it can lie while it covers `first` to `last` and stays within the picture."""
-    start = min(max(centre - length / 2, last - length), first)
-    start = round(max(0, min(start, limit - length)))
-    return start, start + length
 
 
 def magnification(cut: Box, preset: Preset, resolution: Size) -> float:

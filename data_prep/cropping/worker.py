@@ -95,7 +95,7 @@ class Cropper:
             picture.signature = signature(image)
 
     def _crop(self, image: Image.Image, box: Box, score: float, found: dict[Kind, list[Box]]) -> Crop:
-        preset, wanted = self.preset, framing.with_margins(box, self.preset.margins)
+        preset, wanted = self.preset, box.with_margins(self.preset.margins)
         if preset.from_figure:
             if not (tops := [figure.y1 for figure in found["figure"] if box.share_inside(figure) > 0.5]):
                 return Crop(box, "no figure")

@@ -130,7 +130,7 @@ class VqganModule(TrainingModule):
         (push,) = torch.autograd.grad((logits.mean() - _MATCHING * unlike) * x.numel(), fake, retain_graph=True)
         # Each picture is pushed as hard as L1 pushes it, times the weight, however sure the critic has become.
         push = push / (push.square().mean((1, 2, 3), keepdim=True).sqrt() + 1e-12)
-        return hinge - self.adversarial * (push * y).mean()
+        return torch.sub(hinge, self.adversarial * (push * y).mean())
 
     def _nearest_latents(self, latents: Tensor) -> Statistics:
         """For each learned code, the batch's latent at which it would start again."""

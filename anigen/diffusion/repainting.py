@@ -1,0 +1,53 @@
+"""A picture of any size, a part of which is drawn anew at the model's resolution."""
+
+import numpy as np
+from PIL import Image, ImageFilter
+from torch import Tensor
+
+from anigen.data import images
+from anigen.errors import UserError
+from anigen.settings import sides
+from anigen.training.model import to_float, to_tensor
+
+
+class Canvas:
+    """The model sees the largest crop of its own shape around the mask. What the mask leaves black stays as it is."""
+
+    def __init__(self, picture: Image.Image, mask: Image.Image, resolution: tuple[int, int]) -> None:
+        if mask.size != picture.size:
+            raise UserError(f"The mask is {sides(mask.size)}, and the picture {sides(picture.size)}. Make them equal.")
+        self._picture, self._mask = images.to_srgb(picture.copy()), mask.convert("L")
+        if not (bounds := self._mask.getbbox()):
+            raise UserError("The mask is all black. Paint white what is to be drawn anew.")
+        if self._mask.getextrema()[0] == 255:
+            raise UserError("The mask is all white, which leaves nothing of the picture. Paint black what is to stay.")
+        self._window = _around(bounds, picture.size, resolution)
+        self._known = to_float(to_tensor(np.array(self._picture.resize(resolution, box=self._window))[None]))
+        # A pixel that the mask only touches still shows some of what is to go.
+        touched = self._mask.point(lambda value: 255 * bool(value)).resize(
+            resolution, Image.Resampling.BOX, self._window
+        )
+        self._free = to_tensor(np.array(touched.filter(ImageFilter.MaxFilter(3)))[None, ..., None]) > 0
+
+    def kept(self, x: Tensor) -> Tensor:
+        """x̂, with the known pixels put back."""
+        self._known, self._free = self._known.to(x.device), self._free.to(x.device)
+        return x.where(self._free, self._known)
+
+    def pasted(self, drawn: Image.Image) -> Image.Image:
+        x1, y1, x2, y2 = self._window
+        layer = self._picture.copy()
+        layer.paste(drawn.resize((x2 - x1, y2 - y1), Image.Resampling.LANCZOS), (x1, y1))
+        return Image.composite(layer, self._picture, self._mask)
+
+
+def _around(
+    bounds: tuple[int, int, int, int], size: tuple[int, int], resolution: tuple[int, int]
+) -> tuple[int, int, int, int]:
+    """It grows past the model's shape, and is squeezed, only for a mask that would not fit."""
+    spans, factor = [], images.scale(size, resolution, "crop")
+    for low, high, limit, side in zip(bounds[:2], bounds[2:], size, resolution, strict=True):
+        length = min(limit, max(high - low, round(side / factor)))
+        start = min(max(0, (low + high - length) // 2), limit - length)
+        spans.append((start, start + length))
+    return spans[0][0], spans[1][0], spans[0][1], spans[1][1]

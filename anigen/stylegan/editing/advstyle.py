@@ -1,0 +1,71 @@
+"""A direction from positive examples alone, in the manner of AdvStyle (Yang et al. 2021).
+
+Its authors released no training code. Here the assessor and the direction take turns at a relativistic hinge loss, and
+an identity loss holds each edit to its original. docs/editing.md lists what differs from the paper.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from tqdm import trange
+
+from anigen.stylegan.editing.assessor import Assessor, relativistic_hinge
+
+if TYPE_CHECKING:
+    from anigen.stylegan.model import StyleGanModel
+
+_RATE = 0.05
+_HEAD_START = 30  # steps for which the assessor learns alone
+_COLOUR, _LINES = 5, 2  # the identity loss's weights
+_LINES_SIDE = 64  # px, to which a larger picture is reduced
+
+
+def learn(
+    model: "StyleGanModel",
+    positives: Iterator[Tensor],
+    layers: Sequence[int],
+    steps: int,
+    identity: float,
+    tags: Sequence[str],
+) -> Tensor:
+    """(styles, w_dim), with a vector of its own for each of the layers."""
+    assessor, generator = Assessor(model), model.generator
+    whitening = _spread(model.random_styles(4096, tags)[:, 0])
+    chosen = torch.tensor([i in layers for i in range(generator.styles)], device=model.device)[:, None]
+    # In units of the styles' own spread, so that it moves along what the generator has seen.
+    units = torch.zeros(generator.styles, model.settings.w_dim, device=model.device, requires_grad=True)
+    optimizer, average = torch.optim.Adam([units], _RATE, (0.5, 0.99)), torch.zeros_like(units)
+    for step in trange(steps, desc="Learning", leave=False, disable=None):
+        reals = next(positives)
+        styles = model.random_styles(len(reals), tags)
+        originals = generator(styles)
+        edits = generator(styles + chosen * units @ whitening)
+        assessor.learn(reals, edits)
+        if step >= min(_HEAD_START, steps // 4):
+            loss = relativistic_hinge(assessor(edits), assessor(reals).detach()) + identity * identity_loss(
+                edits, originals
+            )
+            (units.grad,) = torch.autograd.grad(loss, units)
+            optimizer.step()
+        average.lerp_(units.detach(), min(1, 4 / (step + 1)))  # the two chase each other, and the mean is steadier
+    return chosen * average @ whitening
+
+
+def identity_loss(edits: Tensor, originals: Tensor) -> Tensor:
+    """Few pixels should change colour, and the lines should stay where they are."""
+    recoloured = ((edits - originals).square().mean(1) + 1e-3).sqrt().mean()
+    return _COLOUR * recoloured + _LINES * (1 - F.cosine_similarity(_lines(edits), _lines(originals)).mean())
+
+
+def _lines(pictures: Tensor) -> Tensor:
+    grey = F.avg_pool2d(pictures.mean(1, keepdim=True), max(1, min(pictures.shape[2:]) // _LINES_SIDE))
+    return (grey - F.avg_pool2d(grey, 5, 1, 2, count_include_pad=False)).flatten(1)
+
+
+def _spread(w: Tensor) -> Tensor:
+    """The square root of the covariance of (N, w_dim)."""
+    variances, axes = torch.linalg.eigh(w.T.cpu().double().cov())
+    return torch.mm(axes * variances.clamp(min=0).sqrt(), axes.T).to(w)
