@@ -21,8 +21,8 @@ LOCK = ".lock"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is whole and on the disk."""
+def atomic(path: Path, keep: Path | None = None) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is whole and on the disk. The old one moves to `keep`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -30,7 +30,12 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if keep and path.exists():
+            path.replace(keep)
         partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk's error names no file
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

@@ -22,4 +22,5 @@ held_out: 0.1      # the share that training leaves for evaluation
 split: null        # hold out each whole source, or each scene; by default source, if there are ten
 count: 5000        # clips to make from MNIST or the built-in drawings
 workers: null      # processes; by default one for each core
+cluster: null      # a Dask scheduler's address; or local, for a worker on each GPU
 overwrite: false   # make the dataset again

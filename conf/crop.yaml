@@ -22,4 +22,5 @@ per_character: null  # the most crops of one character
 upscaler: null       # a super-resolution model for small crops, such as Real-ESRGAN's; by default Lanczos
 device: auto         # for YOLO and the upscaler; or cpu, cuda, cuda:1, mps
 workers: null        # processes; by default one for each core, and at most four on a GPU
+cluster: null        # a Dask scheduler's address; or local, for a worker on each GPU
 overwrite: false     # make the dataset again; its detections are reused

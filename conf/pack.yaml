@@ -15,4 +15,5 @@ format: null      # png or jpg; by default png up to 128 px
 tags: null        # one table of tags, to use in place of those in the source
 columns: ""       # the table's tag columns, such as hair,eyes; by default `tags`, else every column of words
 workers: null     # processes; by default one for each core
+cluster: null     # a Dask scheduler's address; or local, for a worker on each GPU
 overwrite: false  # allow losing what `out` holds

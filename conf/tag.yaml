@@ -14,3 +14,4 @@ threshold: 0.35
 character_threshold: 0.85
 batch: 16
 device: auto  # or cpu, cuda, cuda:1, mps
+cluster: null  # a Dask scheduler's address; or local, for a worker on each GPU

@@ -12,6 +12,8 @@ defaults:
   - prune: none
   - experiment: null
   - quiet
+  - sweep: null
+  - launcher: null
 
 run: null            # the run's folder; by default runs/<name>-<dataset>
 name: null           # by default the model's family
@@ -26,6 +28,7 @@ zoom: null           # also zoom in by up to this much, or `native` for patches 
 batch: null          # over all devices
 seed: 0
 dry_run: false       # only say what would be trained
+rank_by: null        # under -m, the column of metrics.csv that ranks the jobs: fd, else psnr, else loss
 
 data:
   path: null         # a dataset, a folder or archive of pictures, or WebDataset shards

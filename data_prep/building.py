@@ -80,7 +80,9 @@ def building(
             with contextlib.closing(Ledger(out, job, len(old.shards) if old else 0)) as ledger:
                 yield (build := Build(out, recipe, old, ledger))
         except sqlite3.DatabaseError as error:
-            raise UserError(f"Cannot use {out}'s {LEDGER}: {error}. If it is damaged, add overwrite=true.") from None
+            full = isinstance(error, sqlite3.OperationalError) and "disk" in str(error)
+            remedy = "Make room, and repeat the command." if full else "If it is damaged, add overwrite=true."
+            raise UserError(f"Cannot use {out}'s {LEDGER}: {error}. {remedy}") from None
         assert build.manifest
         shards.publish(out, build.manifest)
         added = build.manifest.samples - (old.samples if old else 0)

@@ -12,9 +12,10 @@ class Pack(Packing):
     source: UserPath
     out: UserPath
     overwrite: bool
+    cluster: str | None
     workers: NonNegativeInt | None
 
 
 def main(values: dict[str, Any]) -> None:
     settings = Pack.parse(values)
-    pack(settings.source, settings.out, settings, settings.overwrite, settings.workers)
+    pack(settings.source, settings.out, settings, settings.overwrite, settings.workers, settings.cluster)

@@ -1,6 +1,8 @@
 """`python -m data_prep tag`: add a WD tagger's tags to a dataset."""
 
+import collections
 import contextlib
+import functools
 import hashlib
 import json
 import logging
@@ -12,6 +14,7 @@ from typing import Any
 from pydantic import PositiveInt
 from tqdm import tqdm
 
+from anigen.cluster import spread
 from anigen.data import images, shards
 from anigen.data.shards import Manifest, Sample
 from anigen.errors import UserError
@@ -31,6 +34,7 @@ class Tag(Settings):
     character_threshold: Probability
     batch: PositiveInt
     device: str
+    cluster: str | None
 
 
 def main(values: dict[str, Any]) -> None:
@@ -63,13 +67,23 @@ def _tagged(samples: Iterable[Sample], tagger: Tagger, settings: Tag, method: st
             row = cache.execute("SELECT tags FROM answers WHERE picture = ?", [_key(picture)]).fetchone()
             return json.loads(row[0]) if row else None
 
-        for batch in chunks(samples, settings.batch):
-            if new := [sample for sample in batch if known(sample.image) is None]:
-                answers = tagger(list(map(_decoded, new)), settings.threshold, settings.character_threshold)
-                rows = [(_key(sample.image), json.dumps(tags)) for sample, tags in zip(new, answers, strict=True)]
-                with cache:
-                    cache.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?)", rows)
-            yield from (_joined(sample, known(sample.image) or []) for sample in batch)
+        waiting: collections.deque[list[Sample]] = collections.deque()
+
+        def jobs() -> Iterator[list[Sample]]:
+            for batch in chunks(samples, settings.batch):
+                waiting.append(batch)
+                yield [sample for sample in batch if known(sample.image) is None]
+
+        answer = functools.partial(_answers, tagger, settings.threshold, settings.character_threshold)
+        for rows in spread(answer, jobs(), 0, settings.cluster):
+            with cache:
+                cache.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?)", rows)
+            yield from (_joined(sample, known(sample.image) or []) for sample in waiting.popleft())
+
+
+def _answers(tagger: Tagger, general: float, character: float, samples: list[Sample]) -> list[tuple[bytes, str]]:
+    found = tagger(list(map(_decoded, samples)), general, character) if samples else []
+    return [(_key(sample.image), json.dumps(tags)) for sample, tags in zip(samples, found, strict=True)]
 
 
 def _key(picture: bytes) -> bytes:

@@ -1,10 +1,16 @@
+import json
 import os
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 
-from tests.helpers import command, train, train_gan, train_video, train_vqgan, write_drawings
+from tests.helpers import command, train, train_gan, train_video, train_vqgan, write_drawings, write_files
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # there is a worker for each core
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -79,7 +85,6 @@ def inbetweener(shots, tokeniser, tmp_path_factory):
 @pytest.fixture(scope="session")
 def vgg(tmp_path_factory):
     """A narrow VGG16 with random weights, in a file like timm's."""
-    import safetensors.torch
     from torchvision.models.vgg import cfgs, make_layers
 
     torch.manual_seed(0)
@@ -119,3 +124,25 @@ def extractor(tmp_path_factory):
     folder = tmp_path_factory.mktemp("extractor") / "small-dino"
     Dinov2Model(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture
+def tagger():
+    """Laid out as the WD taggers are. Its weights make each output follow one input channel's mean."""
+    import timm
+
+    arguments = {"img_size": 16, "patch_size": 16, "embed_dim": 3, "depth": 0, "num_heads": 1, "class_token": False}
+    arguments |= {"global_pool": "avg", "fc_norm": False, "final_norm": False}
+    network = timm.create_model("vit_base_patch16_224", num_classes=4, **arguments).requires_grad_(False)
+    for parameter in network.parameters():
+        parameter.zero_()
+    network.patch_embed.proj.weight += torch.eye(3)[:, :, None, None] / 256
+    network.head.weight += torch.tensor([[9.0, 9, 9], [3, 0, 0], [0, 0, 3], [0, 0, 1]])
+    config = {"architecture": "vit_base_patch16_224", "num_classes": 4, "model_args": arguments}
+    config["pretrained_cfg"] = {"input_size": [3, 16, 16], "mean": [0.5] * 3, "std": [0.5] * 3, "custom_load": False}
+    files = {
+        "config.json": json.dumps(config),
+        "model.safetensors": safetensors.torch.save(network.state_dict()),
+        "selected_tags.csv": "tag_id,name,category\n1,general,9\n2,blue_theme,0\n3,red_theme,0\n4,akane,4\n",
+    }
+    return write_files("tagger", files)

@@ -90,10 +90,10 @@ def train_video(data, run, tokeniser, **settings):
     return train(data, run, **VIDEO | {"model__vqgan": tokeniser} | settings)
 
 
-def start_training(data, run, **settings):
+def start_training(data, run, *flags, **settings):
     """train.py as a process of its own."""
     given = arguments(**{**SMALL, "data__path": data, "run": run, **settings})
-    line = [sys.executable, ROOT / "train.py", *given]
+    line = [sys.executable, ROOT / "train.py", *flags, *given]
     return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 

@@ -116,8 +116,8 @@ def test_a_plain_folder_is_repacked_when_it_changes():
     write_drawings(Path("pictures"), 2)
     first = open_dataset("pictures")
     assert (len(first), first.resolution) == (2, (32, 32))
-    stamp = first.shards[0].stat().st_mtime_ns
-    assert open_dataset("pictures").shards[0].stat().st_mtime_ns == stamp
+    stamp = first.shards[0].path.stat().st_mtime_ns
+    assert open_dataset("pictures").shards[0].path.stat().st_mtime_ns == stamp
     Path("pictures/000.png").unlink()
     Path("pictures/001.txt").write_text("edited")
     second = open_dataset("pictures")

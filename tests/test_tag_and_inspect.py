@@ -1,38 +1,13 @@
 """`tag` and `inspect`."""
 
-import json
 from pathlib import Path
 
-import pytest
-import safetensors.torch
-import timm
-import torch
 from PIL import Image
 
 from anigen.data.opening import open_dataset
 from anigen.vision.tagger import Tagger
 from tests.helpers import command, flat, packed, refused, samples_of, write_files, write_tar
 from tests.scenes import crop, write_figures
-
-
-@pytest.fixture
-def tagger():
-    """Laid out as the WD taggers are. Its weights make each output follow one input channel's mean."""
-    arguments = {"img_size": 16, "patch_size": 16, "embed_dim": 3, "depth": 0, "num_heads": 1, "class_token": False}
-    arguments |= {"global_pool": "avg", "fc_norm": False, "final_norm": False}
-    network = timm.create_model("vit_base_patch16_224", num_classes=4, **arguments).requires_grad_(False)
-    for parameter in network.parameters():
-        parameter.zero_()
-    network.patch_embed.proj.weight += torch.eye(3)[:, :, None, None] / 256
-    network.head.weight += torch.tensor([[9.0, 9, 9], [3, 0, 0], [0, 0, 3], [0, 0, 1]])
-    config = {"architecture": "vit_base_patch16_224", "num_classes": 4, "model_args": arguments}
-    config["pretrained_cfg"] = {"input_size": [3, 16, 16], "mean": [0.5] * 3, "std": [0.5] * 3, "custom_load": False}
-    files = {
-        "config.json": json.dumps(config),
-        "model.safetensors": safetensors.torch.save(network.state_dict()),
-        "selected_tags.csv": "tag_id,name,category\n1,general,9\n2,blue_theme,0\n3,red_theme,0\n4,akane,4\n",
-    }
-    return write_files("tagger", files)
 
 
 def test_the_tagger_takes_bgr_on_white_and_gives_no_ratings(tagger):

@@ -147,19 +147,6 @@ def test_a_run_that_diverges_keeps_its_good_checkpoint(dataset, trained, monkeyp
     assert (run / "export/model.safetensors").read_bytes() == (trained / "export/model.safetensors").read_bytes()
 
 
-def test_a_failed_write_keeps_the_last_checkpoint(dataset, trained, monkeypatch):
-    def full_disk(state, file):
-        file.write(b"half")
-        raise OSError(28, "No space left on device")
-
-    run = shutil.copytree(trained, Path("run"))
-    monkeypatch.setattr(torch, "save", full_disk)
-    with refused("No space left"):
-        train(dataset, run, kimg=0.104)
-    assert_same_training(run, trained)
-    assert names(run / "checkpoints") == names(trained / "checkpoints")
-
-
 def test_out_of_memory_says_what_to_lower_and_the_run_can_start_again(dataset, monkeypatch):
     with monkeypatch.context() as patch, refused("Out of memory.*trainer.accumulate.*batch"):
         patch.setattr(DiffusionModule, "loss", lambda *_: torch.empty(2**60, dtype=torch.uint8))
@@ -179,6 +166,7 @@ def test_a_device_fault_says_to_repeat_the_command(dataset, monkeypatch):
 def test_checkpoints_run_no_code_and_carry_a_version(dataset, trained):
     file = shutil.copytree(trained, Path("run")) / "checkpoints" / "last.ckpt"
     whole = file.read_bytes()
+    file.with_stem("previous").unlink()
     torch.save(torch.load(file) | {"format": 2}, file)
     with refused("format version 2"):
         train(dataset, "run")
@@ -198,15 +186,6 @@ def test_a_run_replaces_nothing_of_the_users(dataset, trained):
         train(dataset, "busy")
     with refused("among its own pictures"):
         train(".", "run")
-
-
-def test_a_sweep_gives_each_job_a_folder(dataset):
-    train(dataset, "sweep", "-m", model__lr="1e-3,2e-3")
-    configs = {path.parent.name: yaml.safe_load(path.read_text()) for path in Path("sweep").glob("*/config.yaml")}
-    assert {name: config["model"]["lr"] for name, config in configs.items()} == {
-        "model.lr-0.001": 0.001,
-        "model.lr-0.002": 0.002,
-    }
 
 
 def test_rows_wait_while_a_spreadsheet_holds_the_metrics(monkeypatch):

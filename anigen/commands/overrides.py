@@ -23,6 +23,7 @@ TEXT = {
     "name",
     "tag",
     "edit",
+    "cluster",
     "logger.project",
     "logger.entity",
 }

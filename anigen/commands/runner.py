@@ -5,6 +5,7 @@ import importlib
 import logging
 import os
 import sys
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 
 import hydra
@@ -37,21 +38,27 @@ def run(module: str, arguments: Sequence[str] | None = None) -> None:
     typed = sys.argv
 
     @hydra.main(str(usage.CONF), name, version_base="1.3")
-    def job(config: DictConfig) -> None:
+    def job(config: DictConfig) -> object:
+        set_up_process(module.partition(".")[0])  # again, since a launcher may run this in another process
         sys.argv = typed  # Lightning starts the other ranks with it
-        with _reported(name):  # here too, or Hydra would add its own report
-            importlib.import_module(module).main(OmegaConf.to_container(config, resolve=True))
+        with reported(name):  # here too, or Hydra would add its own report
+            return importlib.import_module(module).main(OmegaConf.to_container(config, resolve=True))
 
-    with _reported(name):
+    with reported(name):
         sys.argv = [typed[0], *overrides.for_hydra(name, arguments)]
+        os.environ["ANIGEN_SWEEPS"] = str(notes := cache_folder("sweeps", uuid.uuid4().hex))  # for what -m keeps
         try:
             job()
         finally:
             sys.argv = typed
+        if notes.exists():
+            from anigen.commands import sweeps
+
+            sweeps.summarise()
 
 
 @contextlib.contextmanager
-def _reported(command: str) -> Iterator[None]:
+def reported(command: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -72,7 +79,6 @@ class _Console(logging.Handler):
 
 def set_up_process(package: str = "anigen") -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # lets errors through, to be reported here
-    os.environ["ANIGEN_SWEEPS"] = str(cache_folder("sweeps"))  # for the notes that Hydra keeps under -m
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))  # the default is temporary
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a Windows pipe cannot encode every tag

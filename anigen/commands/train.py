@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from anigen import api
-from anigen.commands import overrides, usage
+from anigen.commands import overrides, sweeps, usage
 from anigen.commands.scoring import training_judge
 from anigen.data import images
 from anigen.data.dataset import Dataset
@@ -33,9 +33,11 @@ _DEMO_MINUTES = 3
 _DEMO_RESOLUTION_ON_CPU = (32, 32)
 
 
-def main(values: dict[str, Any]) -> None:
+def main(values: dict[str, Any]) -> float | None:
+    if job := overrides.sweep_job():
+        return sweeps.run_job(values, _folder(values) / job)
     settings = Training.parse(values)
-    run = Run(_folder(settings))
+    run = Run(settings.run or _folder(values))
     settings = settings.model_copy(update={"run": run.folder})
     if settings.data.path and run.folder.resolve().is_relative_to(Path(settings.data.path).expanduser().resolve()):
         raise UserError(f"The run {run.folder} would lie among its own pictures. Choose a run= outside data.path.")
@@ -44,22 +46,20 @@ def main(values: dict[str, Any]) -> None:
         logging.getLogger("anigen").setLevel(logging.ERROR)
     with locked(run.folder) if first and not settings.dry_run else contextlib.nullcontext():
         _train(settings, run, first)
+    return None
 
 
-def _folder(settings: Training) -> Path:
-    family = settings.model["family"]
-    data = dataset_name(settings.data.path or api.module_class(family).demo)
-    folder = settings.run or Path("runs", f"{settings.name or family}-{data}")
-    if job := overrides.sweep_job():
-        if settings.trainer.ranks > 1:
-            raise UserError("-m runs each job in one process. Set trainer.devices=1, or start the jobs one by one.")
-        return folder / job
-    return folder
+def _folder(values: Mapping[str, Any]) -> Path:
+    if values["run"]:
+        return Path(values["run"]).expanduser()
+    family = values["model"]["family"]
+    data = dataset_name(values["data"]["path"] or api.module_class(family).demo)
+    return Path("runs", f"{values['name'] or family}-{data}")
 
 
 def _train(settings: Training, run: Run, first: bool) -> None:
     device = hardware.pick_device(settings.trainer.accelerator)
-    saved = checkpoint.load(run.checkpoint) if run.checkpoint.exists() else None
+    saved = checkpoint.latest(run.checkpoint, tidy=first and not settings.dry_run)
     if saved:
         settings = settings.continuing(saved["settings"])
         dataset, model = _reopen(settings, saved)
@@ -74,6 +74,8 @@ def _train(settings: Training, run: Run, first: bool) -> None:
     if saved and pruned != saved.get("pruned", 0):
         log.info(f"The dataset now has {pruned:,} pruned samples, and the run goes on without them.")
     module = api.module_class(model.family)(model, settings, dataset, choose_form(settings, device))
+    if settings.trainer.shard:
+        module.shardable()  # or it says why not
     module.to(memory_format=torch.channels_last)
     if saved:
         module.restore(saved.pop("progress"))
@@ -193,6 +195,10 @@ def _check_shares(settings: Training, device: torch.device) -> None:
     present = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device.type, trainer.devices)
     if trainer.devices > present:
         raise UserError(f"trainer.devices={trainer.devices}, but this machine has {present}.")
+    if trainer.shard and trainer.ranks == 1:
+        raise UserError(
+            "trainer.shard=true splits a model among several devices. Raise trainer.devices, or leave it out."
+        )
     if settings.batch and settings.batch % (trainer.ranks * trainer.accumulate):
         raise UserError(
             f"batch={settings.batch} does not split evenly among {trainer.ranks} devices and "

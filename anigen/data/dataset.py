@@ -7,10 +7,11 @@ import logging
 import os
 import random
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,20 +20,43 @@ from anigen.data import images
 from anigen.data.clips import NONE, Table, frames_of
 from anigen.data.images import CENTRE, Place
 from anigen.data.index import Index
+from anigen.data.remote import RemoteShard
 from anigen.errors import UserError
 from anigen.workers import chunks, core_count, ordered_map
 
 log = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
+
+_SEARCHED = 4096  # keys at a time
 _MAX_SKIPPED = 100  # unreadable pictures in a row
 _CHUNK_PIXELS = 2**20
 _WORTH_WORKERS = 2**25  # pixels; fewer are decoded before workers would have started
+
+_REQUESTS = 32  # at once, for remote shards
+
+
+class LocalShard:
+    """An index holds only for the shard as it was when it was opened."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name, self._stamp = path, path.name, path.stat().st_mtime_ns
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self.path.open("rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_mtime_ns != self._stamp:
+                raise UserError(f"{self.path} was rewritten while it was being read. Repeat the command.")
+            file.seek(offset)
+            return file.read(size)
 
 
 @dataclass
 class Dataset:
     name: str
-    shards: list[Path]
+    shards: Sequence[LocalShard | RemoteShard]
     index_folder: Path
     contents: str  # changes when the samples do
     resolution: tuple[int, int]  # (width, height) at which pictures are read
@@ -41,10 +65,10 @@ class Dataset:
     clips: Table = field(default_factory=lambda: NONE)  # which pictures form clips, if any do
     parts: Sequence[tuple[int, float]] = ()  # of a mix: where each dataset ends, and its share of training
     built_in: bool = False
-    stamps: list[int] = field(init=False)  # the index holds only for the shards as they were when it was opened
 
-    def __post_init__(self) -> None:
-        self.stamps = [shard.stat().st_mtime_ns for shard in self.shards]
+    @functools.cached_property
+    def _remote(self) -> bool:
+        return any(isinstance(shard, RemoteShard) for shard in self.shards)
 
     @functools.cached_property
     def index(self) -> Index:
@@ -74,16 +98,24 @@ class Dataset:
 
     def find(self, keys: Mapping[str, int]) -> dict[str, int]:
         """The samples of those keys that are here. Each key comes with a guess, which saves a search if it is right."""
-        if all(guess < len(self) and self.key(guess) == key for key, guess in keys.items()):
+        if all(guess < len(self) for guess in keys.values()) and self._map(self.key, keys.values()) == list(keys):
             return dict(keys)
-        return {key: i for i in range(len(self)) if (key := self.key(i)) in keys}
+        parts = chunks(range(len(self)), _SEARCHED)
+        return {key: i for part in parts for i, key in zip(part, self._map(self.key, part), strict=True) if key in keys}
+
+    def _map(self, read: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+        """Requests to a server wait side by side."""
+        if not self._remote:
+            return list(map(read, *arguments))
+        with ThreadPoolExecutor(_REQUESTS) as pool:
+            return list(pool.map(read, *arguments))
 
     def key(self, i: int) -> str:
         """Other tools' keys may repeat between shards, so their samples are named by their place."""
         shard, _, offset, _ = self.index.rows[i].item()
         if not self.checked:
             return f"{self.shards[shard].name}@{offset}"
-        return self._bytes(shard, offset - tarfile.BLOCKSIZE, tarfile.LENGTH_NAME).rpartition(b".")[0].decode()
+        return self.shards[shard].read(offset - tarfile.BLOCKSIZE, tarfile.LENGTH_NAME).rpartition(b".")[0].decode()
 
     def identity(self, i: int) -> tuple[str, str]:
         """The sample's key and source."""
@@ -96,31 +128,23 @@ class Dataset:
         shard, _, offset, _ = self.index.rows[i].item()
         clip = self.clips[: self.clips["first"].searchsorted(i, "right")][-1:]
         if len(clip) and i < clip["first"][0] + clip["frames"][0]:
-            return dict(json.loads(self._bytes(shard, int(clip["offset"][0]), int(clip["size"][0]))))
+            return dict(json.loads(self.shards[shard].read(int(clip["offset"][0]), int(clip["size"][0]))))
         # It lies between the picture before and its own, each after a header.
         before, size, start, _ = self.index.rows[i - 1].item() if i else (None, 0, 0, 0)
         start = (start + size + -size % tarfile.BLOCKSIZE if before == shard else 0) + tarfile.BLOCKSIZE
-        return dict(json.loads(self._bytes(shard, start, offset - tarfile.BLOCKSIZE - start).rstrip(b"\0")))
+        return dict(json.loads(self.shards[shard].read(start, offset - tarfile.BLOCKSIZE - start).rstrip(b"\0")))
 
     def picture_bytes(self, i: int) -> bytes:
         shard, size, offset, _ = self.index.rows[i].item()
-        return self._bytes(shard, offset, size)
-
-    def _bytes(self, shard: int, offset: int, size: int) -> bytes:
-        with self.shards[shard].open("rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_mtime_ns != self.stamps[shard]:
-                raise UserError(f"{file.name} was rewritten while it was being read. Repeat the command.")
-            file.seek(offset)
-            return file.read(size)
+        return self.shards[shard].read(offset, size)
 
     def read(self, indices: Sequence[int], places: Iterable[Place] = ()) -> tuple[NDArray[np.uint8], list[int]]:
         """Pictures (B, H, W, 3), and the samples they are: a corrupt download yields to the next sample.
 
         A picture of another shape is cropped at its place: by default, the centre.
         """
-        pictures, read = zip(
-            *map(self._read_one, indices, itertools.chain(places, itertools.repeat(CENTRE))), strict=True
-        )
+        crops = itertools.chain(places, itertools.repeat(CENTRE))
+        pictures, read = zip(*self._map(self._read_one, indices, crops), strict=True)
         return np.stack(pictures), list(read)
 
     def read_job(self, job: tuple[list[int], list[Place]]) -> tuple[NDArray[np.uint8], list[int], list[Place]]:
@@ -144,7 +168,7 @@ class Dataset:
     def _read_one(self, first: int, place: Place) -> tuple[NDArray[np.uint8], int]:
         for i in (i % len(self) for i in range(first, first + _MAX_SKIPPED)):
             try:
-                return np.asarray(images.read_fitted(self.picture_bytes(i), self.resolution, place=place)[0]), i
+                return images.read_pixels(self.picture_bytes(i), self.resolution, place), i
             except images.Unusable as error:
                 row = self.index.rows[i]
                 fault = f"The picture at byte {row['offset']} of {self.shards[row['shard']]} is {error}."

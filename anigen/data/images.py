@@ -3,11 +3,13 @@
 import functools
 import io
 import math
+import struct
 import warnings
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from anigen.errors import UserError
@@ -145,6 +147,26 @@ def read_fitted(
     factor = min(scale(image.size, resolution, fit), 1 if fit == "keep" else math.inf)
     inner = image.resize([max(1, round(side * factor)) for side in image.size], Image.Resampling.LANCZOS)
     return inner if fit == "keep" else padded(inner, resolution)[0], size
+
+
+def read_pixels(data: bytes, resolution: tuple[int, int], place: Place = CENTRE) -> NDArray[np.uint8]:
+    """`read_fitted` as (H, W, 3). OpenCV is several times as fast for a picture that needs only decoding."""
+    if _is_plain(data, resolution):
+        import cv2
+
+        if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)) is not None:
+            return np.asarray(pixels, np.uint8)
+    return np.asarray(read_fitted(data, resolution, place=place)[0])
+
+
+def _is_plain(data: bytes, size: tuple[int, int]) -> bool:
+    """Whole, 8-bit RGB of that size, with no room in its header for a profile, a rotation or transparency."""
+    if data.startswith(b"\x89PNG"):
+        return data[16:26] == struct.pack(">IIBB", *size, 8, 2) and data[37:41] == b"IDAT" and data[-8:-4] == b"IEND"
+    frame = struct.pack(">HHBHHB", 0xFFC0, 17, 8, size[1], size[0], 3)  # after JFIF's segment and two tables
+    return (
+        data[158:168] == frame and data[6:10] == b"JFIF" and data[20:22] == b"\xff\xdb" and data.endswith(b"\xff\xd9")
+    )
 
 
 def read_within(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]]:

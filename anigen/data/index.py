@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from anigen.data import tag_files
 from anigen.data.images import SUFFIXES, Unusable
-from anigen.data.sources import tar_members
+from anigen.data.sources import MAX_FILE_BYTES, tar_members
 from anigen.errors import UserError
 from anigen.files import atomic, write_text
 from anigen.workers import core_count, ordered_map
@@ -103,6 +103,10 @@ def scan(shard: Path) -> list[tuple[int, int, list[str]]]:
         raise UserError(f"{shard} is not a whole, uncompressed tar. Decompress it, or copy it again.") from None
     with tar:
         members = {member.name: member for member in tar_members(tar) if member.isfile()}
+        if large := [
+            name for name, member in members.items() if name.lower().endswith(SUFFIXES) and member.size > MAX_FILE_BYTES
+        ]:
+            raise UserError(f"{large[0]} in {shard} is over {MAX_FILE_BYTES // 2**20} MB, which no picture needs.")
         return [(picture.offset_data, picture.size, _tags(tar, sidecars)) for picture, sidecars in _samples(members)]
 
 
@@ -125,7 +129,9 @@ def _tags(tar: tarfile.TarFile, sidecars: list[tarfile.TarInfo]) -> list[str]:
     for member in sidecars:
         tar.fileobj.seek(member.offset_data)
         try:
-            tags += tag_files.read_sidecar(member.name, tar.fileobj.read(member.size))[0]
+            tags += tag_files.read_sidecar(
+                member.name, tar.fileobj.read(min(member.size, tag_files.MAX_SIDECAR_BYTES + 1))
+            )[0]
         except Unusable as error:
             raise UserError(f"Cannot read tags from {member.name} in {tar.name!s}: {error}.") from None
     return list(dict.fromkeys(tags))

@@ -7,17 +7,19 @@ import re
 import tarfile
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
 
 from braceexpand import braceexpand
 from tqdm import tqdm
 
-from anigen.data import clips, exclusions, images, index, shards, synthetic, tag_files
-from anigen.data.dataset import Dataset
+from anigen.data import clips, exclusions, images, index, remote, shards, synthetic, tag_files
+from anigen.data.dataset import Dataset, LocalShard
 from anigen.data.drawings import draw_portrait
 from anigen.data.packing import Packing, natural_resolution, pack
 from anigen.data.shards import Manifest, Sample
 from anigen.data.sources import open_source
+from anigen.data.streaming import open_remote
 from anigen.errors import UserError
 from anigen.files import cache_folder, digest, locked
 from anigen.settings import reduced
@@ -38,15 +40,21 @@ def open_dataset(
     """
     if path in BUILT_IN:
         return _built_in(path, resolution or fit((64, 64)))
-    if "://" in path or path.startswith("pipe:"):
-        raise UserError(f"{path} is not a local path. Download the shards, and name their folder.")
+    if remote.is_remote(path):
+        dataset = open_remote(path, dataset_name(path))
+        return (
+            dataset.at(resolution or fit(dataset.resolution))
+            if dataset.checked
+            else _surveyed(dataset, path, resolution, fit)
+        )
     source = Path(path).expanduser()
     if manifest := Manifest.read(source):
         return _packed(source, dataset_name(path), manifest, resolution or fit(manifest.resolution))
     if (source / shards.STAGING).exists():
         raise UserError(f"{source} is not complete. Repeat the command that was making it.")
     if tars := _foreign_shards(source):
-        return _foreign(source, tars, resolution, fit)
+        dataset = Dataset(dataset_name(path), list(map(LocalShard, tars)), _indexed(tars), "", (0, 0), checked=False)
+        return _surveyed(dataset, path, resolution, fit)
     return _plain(source, resolution, fit, whole)
 
 
@@ -54,6 +62,8 @@ def dataset_name(path: str) -> str:
     """A name that gives away nothing of where the pictures are kept."""
     if path in BUILT_IN:
         return path.partition(":")[2]
+    if remote.is_remote(path):
+        return PurePosixPath(re.sub(r"/[^/]*\.tar$", "", urlsplit(path).path)).name or "shards"
     source = Path(path).expanduser().resolve()
     return source.stem if source.is_file() else source.name if source.exists() else source.parent.name
 
@@ -62,7 +72,14 @@ def _packed(folder: Path, name: str, manifest: Manifest, resolution: tuple[int, 
     manifest.check_whole(folder)
     paths = [folder / shard.name for shard in manifest.shards]
     indexed = all((folder / file).exists() for file in index.FILES)
-    dataset = Dataset(name, paths, folder if indexed else _indexed(paths), manifest.contents, resolution, checked=True)
+    dataset = Dataset(
+        name,
+        list(map(LocalShard, paths)),
+        folder if indexed else _indexed(paths),
+        manifest.contents,
+        resolution,
+        checked=True,
+    )
     if manifest.maker == "clips":
         dataset.clips = clips.load(paths, folder)
     dataset.exclude(exclusions.keys_of(exclusions.read(folder)))
@@ -95,8 +112,8 @@ def _foreign_shards(source: Path) -> list[Path]:
     return tars
 
 
-def _foreign(source: Path, tars: list[Path], resolution: tuple[int, int] | None, fit: Fit) -> Dataset:
-    dataset = Dataset(dataset_name(str(source)), tars, _indexed(tars), "", (0, 0), checked=False)
+def _surveyed(dataset: Dataset, source: str, resolution: tuple[int, int] | None, fit: Fit) -> Dataset:
+    """Other tools' shards say neither their resolution nor what they hold."""
     if not len(dataset):
         raise UserError(f"The shards of {source} hold no pictures ({', '.join(images.SUFFIXES)}).")
     dataset.resolution = resolution or fit(natural_resolution(len(dataset), dataset.picture_bytes))

@@ -14,6 +14,7 @@ from typing import Literal
 
 from tqdm import tqdm
 
+from anigen.cluster import spread
 from anigen.data import images, shards
 from anigen.data.catalog import Catalog
 from anigen.data.images import Fit, Unusable
@@ -25,7 +26,7 @@ from anigen.data.tally import Tally, rule_of
 from anigen.errors import UserError
 from anigen.files import digest, locked, write_csv
 from anigen.settings import Resolution, UserPath, sides
-from anigen.workers import bundles, core_count, ordered_map
+from anigen.workers import bundles, core_count
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,14 @@ class Packing(Selection):
     columns: str = ""
 
 
-def pack(source: Path, out: Path, packing: Packing, overwrite: bool = False, workers: int | None = None) -> Manifest:
+def pack(
+    source: Path,
+    out: Path,
+    packing: Packing,
+    overwrite: bool = False,
+    workers: int | None = None,
+    cluster: str | None = None,
+) -> Manifest:
     """Make `out` the dataset of `source`. Without `overwrite`, no sample or file already there is lost."""
     if out.resolve() == source.resolve() or out.is_file():
         raise UserError(f"out={out} must be a folder apart from the source.")
@@ -78,7 +86,7 @@ def pack(source: Path, out: Path, packing: Packing, overwrite: bool = False, wor
         resolution = resolution or natural_resolution(len(tagging.pictures), lambda i: tagging.pictures[i].read())
         counts: Counter[str] = Counter()
         with shards.discarded_on_failure(out):
-            samples = _samples(tagging, resolution, packing, workers, counts)
+            samples = _samples(tagging, resolution, packing, workers, cluster, counts)
             manifest = shards.stage(out, samples, resolution=resolution, settings=asked, origin=origin)
             if not manifest.shards:
                 reasons = [f"\n  {name}: {reason}" for name, reason in list(tagging.rejected.items())[:5]]
@@ -111,7 +119,12 @@ def natural_resolution(count: int, read: Callable[[int], bytes]) -> tuple[int, i
 
 
 def _samples(
-    tagging: Tagging, resolution: tuple[int, int], packing: Packing, workers: int | None, counts: Counter[str]
+    tagging: Tagging,
+    resolution: tuple[int, int],
+    packing: Packing,
+    workers: int | None,
+    cluster: str | None,
+    counts: Counter[str],
 ) -> Iterator[Sample]:
     """Convert on all cores, in the source's order. Failures join `tagging.rejected`."""
     suffix = packing.format or images.usual_format(resolution)
@@ -119,7 +132,7 @@ def _samples(
         workers = core_count() if sum(entry.size for entry in tagging.pictures) > _WORTH_WORKERS else 0
     convert = functools.partial(_convert, resolution=resolution, fit=packing.fit, suffix=suffix)
     jobs = bundles(_files(tagging), _JOB_FILES, _JOB_BYTES, lambda file: len(file[1]))  # to repay the trip
-    results = itertools.chain.from_iterable(ordered_map(convert, jobs, workers))
+    results = itertools.chain.from_iterable(spread(convert, jobs, workers, cluster))
     for name, result in tqdm(results, "Packing", len(tagging.pictures), leave=False, unit=" files", mininterval=1):
         if isinstance(result, str):
             tagging.rejected[name] = result

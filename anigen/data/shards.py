@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from anigen.data.index import IndexBuilder
 from anigen.errors import UserError, check_format
 from anigen.files import LOCK, atomic, digest, write_text
@@ -45,7 +47,7 @@ class Sample:
 
 
 class Shard(Settings):
-    name: str
+    name: str = Field(pattern=r"^[\w-]+\.tar$")  # a manifest names no file outside its folder
     samples: int
     size: int
 
@@ -185,7 +187,7 @@ def recover(folder: Path) -> None:
     if manifest := Manifest.read(staging):
         if old := Manifest.read(folder):
             for name in {shard.name for shard in old.shards} - {shard.name for shard in manifest.shards}:
-                (folder / Path(name).name).unlink(missing_ok=True)
+                (folder / name).unlink(missing_ok=True)
             (folder / MANIFEST).unlink()
         for path in sorted(staging.iterdir(), key=lambda path: path.name == MANIFEST):
             path.replace(folder / path.name)

@@ -18,6 +18,7 @@ TAG_FIELDS = ("tags", "tag string", "tag", "labels", "text", "caption", "prompt"
 # Boxes around objects come in the same kinds of file, and are not tags.
 BOX_FIELDS = ("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax")
 YOLO_LINE = re.compile(r"\s*\d+(?:\.0)?(?:[ \t]+-?[\d.]+(?:e-?\d+)?){4,}[ \t]*(?:[\r\n]|$)")
+MAX_SIDECAR_BYTES, MAX_TAGS = 16 * 2**20, 10_000
 _HEADER_WITHIN = 30  # rows; titles and notes may come before the header
 
 
@@ -40,11 +41,19 @@ def holds_tags(name: str) -> bool:
 
 def read_sidecar(name: str, data: bytes) -> tuple[list[str], dict[str, Any]]:
     """Its tags and, if it is JSON, all its fields."""
+    if len(data) > MAX_SIDECAR_BYTES:
+        raise Unusable(f"it is over {MAX_SIDECAR_BYTES // 2**20} MB")
     text = decode(data)
     if name.lower().endswith(".txt"):
-        return [] if YOLO_LINE.match(text) else tags.split(text), {}
+        return [] if YOLO_LINE.match(text) else _limited(tags.split(text)), {}
     record = _record(text)
-    return record_tags(record), record
+    return _limited(record_tags(record)), record
+
+
+def _limited(found: list[str]) -> list[str]:
+    if len(found) > MAX_TAGS:
+        raise Unusable(f"it gives one picture over {MAX_TAGS:,} tags")
+    return found
 
 
 def record_tags(record: Mapping[str, Any], fields: Sequence[str] = TAG_FIELDS) -> list[str]:
@@ -74,7 +83,7 @@ def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | N
         if field not in (*FILE_FIELDS, "rating", "md5") and any(_is_words(record.get(field)) for record in records)
     ]
     rows = [
-        (str(record[naming[0]]), [tag for field in chosen for tag in _field_tags(record, field)], record)
+        (str(record[naming[0]]), _limited([tag for field in chosen for tag in _field_tags(record, field)]), record)
         for record in records
         if record.get(naming[0]) not in (None, "")
     ]

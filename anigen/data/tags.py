@@ -15,11 +15,17 @@ _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff\ud800-\udfff]")
 
 def normalise(tag: str) -> str:
     """`Blue_Hair` and `blue  hair` are `blue hair`. Emoticons such as `^_^` keep their underscore."""
+    while (simpler := _simplified(tag)) != tag:  # one pass can leave work for another, as when an invisible letter goes
+        tag = simpler
+    return tag
+
+
+def _simplified(tag: str) -> str:
     tag = unicodedata.normalize("NFKC", tag).lower().replace("\\(", "(").replace("\\)", ")")
     tag = _INVISIBLE.sub("", tag).replace("’", "'").strip()
     if len(tag) > 3 and any(character.isalnum() for character in tag):
         tag = tag.replace("_", " ")
-    return " ".join(tag.split())
+    return " ".join(tag.split()).replace("; ", ";")  # which would part it in a prompt
 
 
 def split(text: str) -> list[str]:

@@ -76,7 +76,7 @@ class DiffusionModule(TrainingModule):
         return replace(recipe, model=settings.model_dump(mode="json"), max_tags=max_tags, fill=fill)
 
     @property
-    def sampled(self) -> Model:
+    def averaged(self) -> Model:
         return self.ema.average if self.ema else self.model
 
     def phases(self) -> list[Phase]:

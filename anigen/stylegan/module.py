@@ -97,7 +97,7 @@ class StyleGanModule(TrainingModule):
         return replace(recipe, model=config.model_dump(mode="json"), max_tags=config.max_tags * config.conditional)
 
     @property
-    def sampled(self) -> Model:
+    def averaged(self) -> Model:
         return self.model
 
     def phases(self) -> list[Phase]:

@@ -15,11 +15,16 @@ def power_decay(update: int, gamma: float) -> float:
 
 
 def update_average(average: nn.Module, network: nn.Module, decay: Tensor) -> None:
-    averages: list[Tensor] = list(average.parameters())
-    current: list[Tensor] = list(network.parameters())
+    averages, current = ([_own_part(each) for each in module.parameters()] for module in (average, network))
     torch._foreach_sub_(averages, current)
     torch._foreach_mul_(averages, decay)
     torch._foreach_add_(averages, current)
+
+
+def _own_part(parameter: Tensor) -> Tensor:
+    """Of one that is sharded, this rank's."""
+    part: Tensor = parameter.to_local() if hasattr(parameter, "to_local") else parameter
+    return part
 
 
 class Ema(nn.Module, Generic[Network]):

@@ -45,9 +45,14 @@ class Form:
     compiled: bool = False
     graphed: bool = False
     accumulate: int = 1  # parts that the batch is split into, to save memory
+    sharded: bool = False
 
     def __str__(self) -> str:
-        how = [word for word, on in (("compiled", self.compiled), ("CUDA graph", self.graphed)) if on]
+        how = [
+            word
+            for word, on in (("compiled", self.compiled), ("CUDA graph", self.graphed), ("FSDP2", self.sharded))
+            if on
+        ]
         return ", ".join([self.precision, *(how or ["eager"])])
 
 

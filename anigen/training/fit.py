@@ -21,6 +21,7 @@ from anigen.training.progress import Progress
 from anigen.training.rounds import Rounds
 from anigen.training.run import Run
 from anigen.training.settings import Training
+from anigen.training.sharding import Processes
 from anigen.training.snapshots import Judge, Snapshots
 
 log = logging.getLogger(__name__)
@@ -41,12 +42,13 @@ def choose_form(settings: Training, device: torch.device) -> Form:
     repays = (settings.minutes or torch.inf) >= _COMPILE_FROM_MINUTES and pixels >= _COMPILE_FROM_PIXELS
     compiled = repays and hardware.can_compile(device) if trainer.compile is None else trainer.compile
     # Recomputing a block rewinds the random generator to repeat its dropout, which a trace or a graph cannot do.
-    replayable = not trainer.gradient_checkpointing
+    replayable = not trainer.gradient_checkpointing and not trainer.shard
     return Form(
         precision=trainer.precision or hardware.best_precision(device),
         compiled=compiled and replayable,
         graphed=trainer.graph and device.type == "cuda" and replayable,
         accumulate=trainer.accumulate,
+        sharded=trainer.shard,
     )
 
 
@@ -95,7 +97,9 @@ def _trainer(
         accelerator=device.type,
         devices=settings.trainer.devices,
         num_nodes=settings.trainer.num_nodes,
-        strategy=DDPStrategy(timeout=_RANK_PATIENCE, broadcast_buffers=False) if several else "auto",
+        strategy=(Processes if settings.trainer.shard else DDPStrategy)(timeout=_RANK_PATIENCE, broadcast_buffers=False)
+        if several
+        else "auto",
         plugins=None if several else LightningEnvironment(),  # one process needs no cluster, even inside one
         precision="32-true",
         max_epochs=-1,

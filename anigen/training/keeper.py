@@ -83,10 +83,11 @@ class Keeper(pl.Callback):
         hardware.synchronize(module.device)
         self._progress.record(reset=False)
         self._progress.clear()
-        if not torch.nn.utils.get_total_norm(module.parameters()).isfinite():
+        progress = module.progress()
+        if not all(weight.isfinite().all() for weight in progress["weights"].values()):
             raise Diverged(clock.kimg)
         if self._snapshots:
-            checkpoint.save(self._run.checkpoint, {**self._identity, "progress": module.progress()})
+            checkpoint.save(self._run.checkpoint, {**self._identity, "progress": progress})
             if snapshot:
                 self._snapshots.take(judged=not self.signal)  # scoring can take minutes
         module.trainer.strategy.barrier()

@@ -1,6 +1,7 @@
 """The LightningModule that every family extends."""
 
 import collections
+import copy
 import itertools
 import logging
 import math
@@ -12,7 +13,7 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from anigen.data import mixing
 from anigen.data.dataset import Dataset
@@ -22,7 +23,7 @@ from anigen.data.opening import DRAWINGS
 from anigen.data.sampler import Sampler
 from anigen.errors import UserError
 from anigen.settings import reduced
-from anigen.training import fast_step, hardware
+from anigen.training import fast_step, hardware, sharding
 from anigen.training.batches import batches
 from anigen.training.clock import Clock
 from anigen.training.fast_step import Batch, FastStep, Form, Phase
@@ -51,6 +52,7 @@ class TrainingModule(pl.LightningModule):
         self.steps: list[FastStep] = []
         self.rounds: list[Round] = []  # of pruning within the run
         self.pruned_at = 0  # images
+        self._whole: list[Model] = []  # when sharded, the sampled model on the CPU; a list hides it from torch
         self._saved_steps: Sequence[Mapping[str, Any]] = ()
         self._batches: Generator[Batch, None, None] | None = None
         self._running: collections.deque[torch.cuda.Event] = collections.deque()
@@ -73,9 +75,25 @@ class TrainingModule(pl.LightningModule):
         raise NotImplementedError
 
     @property
-    def sampled(self) -> Model:
-        """The model that previews and exports show: the moving average, where there is one."""
+    def averaged(self) -> Model:
+        """The moving average of the model, or the model itself where there is none."""
         raise NotImplementedError
+
+    @property
+    def sampled(self) -> Model:
+        """The model that previews and exports show."""
+        return self._whole[0] if self._whole else self.averaged
+
+    def shardable(self) -> list[tuple[nn.Module, Iterable[nn.Module]]]:
+        """For FSDP2: the network that trains and its average, each with its blocks."""
+        raise UserError(f"A {self.model.family} model fits one device. trainer.shard=true is for model=video.")
+
+    def configure_model(self) -> None:
+        """Lightning calls this once the ranks have met, and before it moves anything to the device."""
+        if self.form.sharded:
+            self._whole = [copy.deepcopy(self.averaged)] if self.trainer.is_global_zero else []
+            for network, blocks in self.shardable():
+                sharding.shard(network, blocks, self.trainer.strategy.root_device)
 
     def phases(self) -> list[Phase]:
         raise NotImplementedError
@@ -117,10 +135,17 @@ class TrainingModule(pl.LightningModule):
         return {}
 
     def progress(self) -> dict[str, Any]:
-        """All that training has changed. Data order and random numbers follow from the images seen."""
+        """All that training has changed. Data order and random numbers follow from the images seen.
+
+        All ranks call it, since it gathers what is sharded.
+        """
+        weights = sharding.gathered(self.state_dict())
+        if self._whole:
+            prefix = next(f"{name}." for name, module in self.named_modules() if module is self.averaged)
+            self.sampled.load_state_dict({name: weights[prefix + name] for name in self.sampled.state_dict()})
         return {
-            "weights": self.state_dict(),
-            "steps": [step.state_dict() for step in self.steps],
+            "weights": weights,
+            "steps": sharding.gathered([step.state_dict() for step in self.steps]),
             "images": self.clock.images,
             "seconds": self.clock.seconds,
             "rounds": [each.model_dump() for each in self.rounds],
@@ -218,7 +243,7 @@ class TrainingModule(pl.LightningModule):
         hardware.synchronize(self.device)
 
     def _prepared_steps(self, example: Batch) -> list[FastStep]:
-        steps = [FastStep(phase, self.form) for phase in self.phases()]
+        steps = [(sharding.ShardedStep if self.form.sharded else FastStep)(phase, self.form) for phase in self.phases()]
         for step, saved in zip(steps, self._saved_steps, strict=False):
             step.load_state_dict(saved)
         fast_step.prepare(steps, self._inputs(example, steps))

@@ -41,6 +41,7 @@ class Trainer(Settings):
     graph: bool
     accumulate: PositiveInt
     gradient_checkpointing: bool
+    shard: bool
     memory_gb: PositiveFloat | None
 
     @property
@@ -89,6 +90,7 @@ class Training(Settings):
     batch: PositiveInt | None
     seed: int = Field(ge=0, lt=2**32)
     dry_run: bool
+    rank_by: str | None
     log_steps: PositiveInt
     save_minutes: PositiveFloat
     snapshot_kimg: PositiveFloat | None

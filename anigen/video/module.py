@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from anigen.data.dataset import Dataset
 from anigen.data.opening import SHOTS
@@ -83,8 +83,13 @@ class VideoModule(TrainingModule):
         return replace(recipe, model=settings.model_dump(mode="json"), fill=fill)
 
     @property
-    def sampled(self) -> VideoModel:
+    def averaged(self) -> VideoModel:
         return self.ema.average if self.ema else self.model
+
+    def shardable(self) -> list[tuple[nn.Module, Iterable[nn.Module]]]:
+        if self.config.optimizer != "adamw" or self.form.precision == "fp16":
+            raise UserError("trainer.shard=true needs model.optimizer=adamw, and bf16 or fp32.")
+        return [(model.predictor, model.predictor.gpt2.h) for model in dict.fromkeys([self.model, self.averaged])]
 
     def phases(self) -> list[Phase]:
         settings, predictor = self.config, self.model.predictor

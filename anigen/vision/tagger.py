@@ -1,9 +1,11 @@
 """SmilingWolf's WD taggers, through timm."""
 
 import csv
+import functools
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -25,36 +27,42 @@ class Tagger:
 
     def __init__(self, name: str, device: str) -> None:
         local = Path(name).expanduser().exists()
-        files = [Weights(f"{name}/{file}", "tagger") if local else Weights(file, "tagger", name) for file in _FILES]
-        _, weights, table = (file.path() for file in files)
-        self.identity = Weights(str(weights), "tagger").identity()
+        self._files = [
+            Weights(f"{name}/{file}", "tagger") if local else Weights(file, "tagger", name) for file in _FILES
+        ]
+        self._name, self._device = name, device
+        self.identity = Weights(str(self._files[1].path()), "tagger").identity()
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Any, list[tuple[str, str]], torch.device]:
+        """On first use, and so in the process that uses it: the network, each tag with its category, and the device."""
+        name, (_, weights, table) = self._name, (file.path() for file in self._files)
         rows = list(csv.DictReader(io.StringIO(table.read_text(encoding="utf-8-sig"))))
         try:
             network = timm.create_model(f"local-dir:{weights.parent}", pretrained=True)
-            self.tags = [(normalise(row["name"]), row["category"]) for row in rows]
+            tags = [(normalise(row["name"]), row["category"]) for row in rows]
         except Exception as error:  # timm, torch and safetensors each raise several kinds
             raise UserError(f"tagger={name} is not a WD tagger for timm ({error!r}).") from None
         if network.num_classes != len(rows):
             raise UserError(
                 f"tagger={name} has {network.num_classes} outputs, but {table.name} lists {len(rows)} tags."
             )
-        self.device = hardware.pick_device(device)
-        self._network, self._input = network.to(self.device).eval(), network.pretrained_cfg
+        device = hardware.pick_device(self._device)
+        return network.to(device).eval(), tags, device
 
     @torch.no_grad()
     def __call__(self, pictures: Sequence[Image.Image], general: float, character: float) -> list[list[str]]:
         """Each picture's tags above the threshold for their category, the surest first."""
-        side = self._input["input_size"][-1]
+        network, tags, device = self._loaded
+        side = network.pretrained_cfg["input_size"][-1]
         squares = [
             padded(each, (max(each.size),) * 2)[0].resize((side, side), Image.Resampling.BICUBIC) for each in pictures
         ]
-        mean, std = (torch.tensor(self._input[name], device=self.device) for name in ("mean", "std"))
-        x = (torch.from_numpy(np.array(squares)).to(self.device) / 255 - mean) / std
-        with hardware.autocast(self.device, hardware.best_precision(self.device)):
-            chances = self._network(x.flip(3).permute(0, 3, 1, 2)).float().sigmoid().cpu()  # it takes BGR
+        mean, std = (torch.tensor(network.pretrained_cfg[name], device=device) for name in ("mean", "std"))
+        x = (torch.from_numpy(np.array(squares)).to(device) / 255 - mean) / std
+        with hardware.autocast(device, hardware.best_precision(device)):
+            chances = network(x.flip(3).permute(0, 3, 1, 2)).float().sigmoid().cpu()  # it takes BGR
         thresholds = {_GENERAL: general, _CHARACTER: character}
-        passing = chances > torch.tensor([thresholds.get(category, 1) for _, category in self.tags])
+        passing = chances > torch.tensor([thresholds.get(category, 1) for _, category in tags])
         order = chances.argsort(dim=1, descending=True, stable=True)
-        return [
-            [self.tags[i][0] for i in ids[passes[ids]].tolist()] for ids, passes in zip(order, passing, strict=True)
-        ]
+        return [[tags[i][0] for i in ids[passes[ids]].tolist()] for ids, passes in zip(order, passing, strict=True)]

@@ -14,6 +14,10 @@ class Weights:
     repository: str | None = None
     revision: str | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        """A cluster's worker runs in another folder."""
+        return vars(self) | ({} if self.repository else {"file": str(Path(self.file).expanduser().absolute())})
+
     def path(self) -> Path:
         """Downloads on first use."""
         if not self.repository:

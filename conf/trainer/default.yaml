@@ -6,4 +6,5 @@ compile: null      # by default on a GPU with Triton, for runs of five minutes o
 graph: true        # replay the step as a CUDA graph
 accumulate: 1      # split each batch into this many parts: less memory, the same result
 gradient_checkpointing: false  # recompute activations: less memory still, without compiling or graphs
+shard: false       # split an in-betweener's GPT-2 among the devices with FSDP2, eagerly; needs model.optimizer=adamw
 memory_gb: null    # cap on the card's memory; by default what is free

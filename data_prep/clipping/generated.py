@@ -15,11 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from anigen.cluster import spread
 from anigen.data import clips, synthetic
 from anigen.data.opening import BUILT_IN
 from anigen.data.shards import Sample
 from anigen.errors import UserError
-from anigen.workers import chunks, core_count, ordered_map
+from anigen.workers import chunks, core_count
 from data_prep.clipping.settings import Clipping
 from data_prep.ledger import Ledger
 
@@ -64,7 +65,7 @@ def generate(make: Generator, settings: Clipping, ledger: Ledger) -> None:
     workers = core_count() * (len(numbers) > 4 * _JOB) if settings.workers is None else settings.workers
     ledger.add_file(settings.source.name, "", f"{make.side}x{make.side}", None)
     with tqdm(desc="Drawing", total=len(numbers), leave=False, unit=" clips", disable=None) as bar:
-        for samples in ordered_map(make, chunks(numbers, _JOB), workers):
+        for samples in spread(make, chunks(numbers, _JOB), workers, settings.cluster):
             for sample in samples:
                 ledger.add_crop(sample.key, settings.source.name, (0, settings.frames - 1), None)
                 ledger.add_sample(sample)

@@ -18,11 +18,11 @@ _ENOUGH_SOURCES = 10  # to hold some out whole
 
 def make_clips(settings: Clipping) -> None:
     generator = generated.generator(settings)
-    found, others = ([], {}) if generator else footage.find(settings.source, settings.out)
+    found, others = ([], {}) if generator else footage.find(settings.source.absolute(), settings.out)
     old = None if settings.overwrite else Manifest.read(settings.out)
     usual = "source" if len(found) >= _ENOUGH_SOURCES else "scene"
     split = settings.split or (old.settings.get("split") if old else None) or usual
-    deciding = settings.model_dump(exclude={"source", "out", "count", "workers", "overwrite"})
+    deciding = settings.model_dump(exclude={"source", "out", "count", "workers", "cluster", "overwrite"})
     recipe = deciding | {"split": split, "clips": generator.identity if generator else "footage"}
     with building(settings.source, settings.out, None, recipe, settings.overwrite) as build:
         if generator:

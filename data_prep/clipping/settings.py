@@ -22,5 +22,6 @@ class Clipping(Settings):
     held_out: float = Field(ge=0, le=1)
     split: Literal["source", "scene"] | None
     count: PositiveInt
+    cluster: str | None
     workers: NonNegativeInt | None
     overwrite: bool

@@ -6,11 +6,12 @@ from typing import BinaryIO
 
 from tqdm import tqdm
 
+from anigen.cluster import spread
 from anigen.data import clips, shards
 from anigen.data.shards import Sample
 from anigen.data.tally import Tally
 from anigen.files import digest, printable
-from anigen.workers import core_count, ordered_map
+from anigen.workers import core_count
 from data_prep.clipping.footage import Footage
 from data_prep.clipping.settings import Clipping
 from data_prep.clipping.worker import Candidate, Cut, Cutter
@@ -34,8 +35,10 @@ class Sweep:
         new = [each for each in footage if ledger.stamp(printable(each.name)) != each.stamp]
         worth = len(new) > 1 and sum(file.size for each in new for file in each.files) > _WORTH_WORKERS
         workers = min(len(new), core_count()) * worth if settings.workers is None else settings.workers
-        cutter = Cutter(settings, settings.out / shards.STAGING, threads=max(1, core_count() // max(1, workers)))
-        for cut in tqdm(ordered_map(cutter, new, workers), "Cutting", len(new), leave=False, disable=None):
+        cutter = Cutter(
+            settings, settings.out.absolute() / shards.STAGING, threads=max(1, core_count() // max(1, workers))
+        )
+        for cut in tqdm(spread(cutter, new, workers, settings.cluster), "Cutting", len(new), leave=False, disable=None):
             self._record(cut)
             cut.spool.unlink(missing_ok=True)  # first, or a kill could leave it to be published
             ledger.commit()

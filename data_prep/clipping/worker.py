@@ -24,6 +24,7 @@ from data_prep.duplicates import Signature, signature
 RESOLUTION = 256  # by default
 _GLIMPSE_SIDE = 480
 _LEAST_SIDE = 16
+MAX_FRAMES = 1_000_000  # of one video: over eleven hours
 
 
 @dataclass
@@ -101,6 +102,8 @@ class Cutter:
         """Each frame is compared with its drawing's first, so that a slow pan adds up to a new one."""
         drawings, cuts, latest = list[Drawing](), scenes.Cuts(self.settings.cut), None
         for number, frame in enumerate(frames):
+            if number >= MAX_FRAMES:
+                raise Unusable(f"too long: over {MAX_FRAMES:,} frames")
             small = scenes.thumbnail(frame.pixels)
             if drawings:
                 drawings[-1].ends = frame.seconds

@@ -51,6 +51,7 @@ class Cropping(Selection):
     per_character: PositiveInt | None
     upscaler: str | None
     device: str
+    cluster: str | None
     workers: NonNegativeInt | None
     overwrite: bool
     crop: Preset

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from tqdm import tqdm
 
+from anigen.cluster import spread
 from anigen.data import images, selection
 from anigen.data.catalog import Catalog
 from anigen.data.shards import Sample
@@ -14,7 +15,7 @@ from anigen.data.tagging import Tagging
 from anigen.data.tally import Tally, rule_of
 from anigen.errors import UserError
 from anigen.files import digest, printable
-from anigen.workers import bundles, core_count, ordered_map
+from anigen.workers import bundles, core_count
 from data_prep.annotations import Annotation
 from data_prep.cropping import filters, records
 from data_prep.cropping.settings import Cropping
@@ -51,7 +52,9 @@ class Sweep:
         self._bar.reset(catalog.count)
         committed = time.monotonic()
         with self._bar:
-            for job in ordered_map(self._cropper, jobs, usual if settings.workers is None else settings.workers):
+            for job in spread(
+                self._cropper, jobs, usual if settings.workers is None else settings.workers, settings.cluster
+            ):
                 for picture in job:
                     self._record(picture)
                 self._bar.update(len(job))

@@ -70,7 +70,7 @@ class VqganModule(TrainingModule):
         return replace(recipe, model=settings.model_dump(mode="json"))
 
     @property
-    def sampled(self) -> VqganModel:
+    def averaged(self) -> VqganModel:
         return self.ema.average if self.ema else self.model
 
     def phases(self) -> list[Phase]:
@@ -133,12 +133,13 @@ class VqganModule(TrainingModule):
         return torch.sub(hinge, self.adversarial * (push * y).mean())
 
     def _nearest_latents(self, latents: Tensor) -> Statistics:
-        """For each learned code, the batch's latent at which it would start again."""
+        """Where each learned code would start again: the mean over the pictures of each one's nearest latent."""
         quantiser = self.model.network.quantiser
         if not isinstance(quantiser, Codebook) or not quantiser.normalised:
             return {}
-        rows = quantiser.placed(latents.detach().float().movedim(1, -1).flatten(0, 2))
-        return {"restart": rows[(quantiser.placed(quantiser.table.detach()) @ rows.T).argmax(1)]}
+        rows = quantiser.placed(latents.detach().float().movedim(1, -1).flatten(1, 2))
+        nearest = (quantiser.placed(quantiser.table.detach()) @ rows.mT).argmax(2, keepdim=True)
+        return {"restart": rows.gather(1, nearest.expand(-1, -1, quantiser.width)).mean(0)}
 
     def _after(self, statistics: Statistics) -> None:
         self.frequency.lerp_(statistics["frequency"], 1 / _UNUSED_STEPS)
@@ -156,11 +157,11 @@ class VqganModule(TrainingModule):
         return self.dataset.test_subset(count), None
 
     def preview(self, samples: list[int]) -> Tensor:
-        return self.sampled.reconstruct(to_tensor(self.dataset.read(samples)[0]))
+        return self.averaged.reconstruct(to_tensor(self.dataset.read(samples)[0]))
 
     def inspect(self) -> dict[str, float]:
         truth = to_tensor(self.dataset.read(self.dataset.test_subset(_WATCHED))[0])
-        return {"psnr": round(float(psnr(self.sampled.reconstruct(truth).cpu(), truth).mean()), 3)}
+        return {"psnr": round(float(psnr(self.averaged.reconstruct(truth).cpu(), truth).mean()), 3)}
 
 
 def _recomputed(block: torch.nn.Module, *arguments: Any) -> Any:

@@ -1,0 +1,72 @@
+"""Opening a dataset, or anyone's shards, at an address."""
+
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from braceexpand import braceexpand
+from tqdm import tqdm
+
+from anigen.data import clips, exclusions, index, remote, shards
+from anigen.data.dataset import Dataset
+from anigen.data.shards import Manifest
+from anigen.errors import UserError
+from anigen.files import cache_folder, digest, locked
+
+_AT_ONCE = 16  # requests
+
+
+def open_remote(url: str, name: str) -> Dataset:
+    """At its own resolution, which is (0, 0) for other tools' shards."""
+    remote.check_address(url)
+    url = url.rstrip("/")
+    if url.endswith(".tar"):
+        return _foreign(
+            name, [each for part in braceexpand(url) for each in (remote.listing(part) if "*" in part else [part])], url
+        )
+    with tempfile.TemporaryDirectory() as folder:  # these two change in place, and so are read afresh
+        for file in (shards.MANIFEST, exclusions.EXCLUSIONS):
+            if data := remote.fetch(f"{url}/{file}"):
+                Path(folder, file).write_bytes(data)
+        manifest, rounds = Manifest.read(Path(folder)), exclusions.read(Path(folder))
+    if not manifest:
+        return _foreign(name, remote.listing(f"{url}/*.tar"), url)
+    files = [(f"{url}/{shard.name}", shard.size) for shard in manifest.shards]
+    for (address, size), (found, _) in zip(files, _described([address for address, _ in files]), strict=True):
+        if found != size:
+            raise UserError(f"{address} is truncated or has changed: {found:,} bytes, not {size:,}. Upload it again.")
+    key = digest([url, manifest.contents, files])
+    home = cache_folder("remote", "indexes", key)
+    for file in (*index.FILES, *[clips.TABLE] * (manifest.maker == "clips")):
+        remote.download(f"{url}/{file}", home / file)
+    dataset = Dataset(name, remote.shards_of(key, files), home, manifest.contents, manifest.resolution, checked=True)
+    if manifest.maker == "clips":
+        dataset.clips = clips.load([], home)
+    dataset.exclude(exclusions.keys_of(rounds))
+    return dataset
+
+
+def _described(addresses: list[str]) -> list[tuple[int, str]]:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(remote.describe, addresses))
+
+
+def _foreign(name: str, addresses: list[str], url: str) -> Dataset:
+    """Each shard passes through this machine once, to be indexed."""
+    if not addresses:
+        raise UserError(f"{url} holds neither a dataset nor .tar shards. Name them, as in shard-{{000..009}}.tar.")
+    described = _described(addresses)
+    key = digest([addresses, described])
+    found = remote.shards_of(key, [(address, size) for address, (size, _) in zip(addresses, described, strict=True)])
+    with locked(home := cache_folder("remote", "indexes", key), wait=True):
+        if not (home / index.SAMPLES).exists():
+            builder = index.IndexBuilder()
+            for shard in tqdm(found, "Indexing", leave=False, unit=" shards", disable=None):
+                with tempfile.TemporaryDirectory(dir=home) as passing:
+                    remote.download(shard.url, path := shard.copy or Path(passing, "shard.tar"), shard.size)
+                    try:
+                        builder.add_shard(index.scan(path))
+                    except UserError as error:
+                        raise UserError(str(error).replace(str(path), shard.url)) from None
+            builder.save(home)
+    return Dataset(name, found, home, "", (0, 0), checked=False)
