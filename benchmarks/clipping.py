@@ -1,6 +1,7 @@
 """`clips` on real footage: its cuts, and its speed beside PySceneDetect's three passes, which need ffmpeg."""
 
 import json
+import sys
 import tarfile
 import tempfile
 import time
@@ -53,4 +54,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    three_passes(*map(Path, sys.argv[1:])) if sys.argv[1:] else main()

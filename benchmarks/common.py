@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -12,11 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import torch
 
 WORK = Path(os.environ.get("ANIGEN_BENCHMARKS", "runs/benchmarks")).resolve()
 EXTRACTOR = os.environ.get("ANIGEN_EXTRACTOR", "facebook/dinov2-small")
-ON_GPU = torch.cuda.is_available()
+ON_GPU = bool(shutil.which("nvidia-smi"))  # torch would say so too, but a timed baseline must not import it
 FAST = () if ON_GPU else ("trainer.precision=bf16",)  # for a CPU with AVX-512 BF16
 # Benchmarks may run side by side, so that they compile at once. Whatever is timed holds this.
 TIMING = filelock.FileLock(Path(tempfile.gettempdir(), "anigen-benchmarks.lock"))

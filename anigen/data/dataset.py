@@ -32,7 +32,6 @@ _SEARCHED = 4096  # keys at a time
 _MAX_SKIPPED = 100  # unreadable pictures in a row
 _CHUNK_PIXELS = 2**20
 _WORTH_WORKERS = 2**25  # pixels; fewer are decoded before workers would have started
-
 _REQUESTS = 32  # at once, for remote shards
 
 
@@ -115,7 +114,9 @@ class Dataset:
         shard, _, offset, _ = self.index.rows[i].item()
         if not self.checked:
             return f"{self.shards[shard].name}@{offset}"
-        return self.shards[shard].read(offset - tarfile.BLOCKSIZE, tarfile.LENGTH_NAME).rpartition(b".")[0].decode()
+        return (
+            self.shards[int(shard)].read(offset - tarfile.BLOCKSIZE, tarfile.LENGTH_NAME).rpartition(b".")[0].decode()
+        )
 
     def identity(self, i: int) -> tuple[str, str]:
         """The sample's key and source."""
@@ -136,7 +137,7 @@ class Dataset:
 
     def picture_bytes(self, i: int) -> bytes:
         shard, size, offset, _ = self.index.rows[i].item()
-        return self.shards[shard].read(offset, size)
+        return self.shards[int(shard)].read(offset, size)
 
     def read(self, indices: Sequence[int], places: Iterable[Place] = ()) -> tuple[NDArray[np.uint8], list[int]]:
         """Pictures (B, H, W, 3), and the samples they are: a corrupt download yields to the next sample.

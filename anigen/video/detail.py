@@ -27,6 +27,7 @@ _MUTUAL = 0.05  # the two key frames, warped along the flow
 _FLOWED = 0.1  # those and the prediction
 _QUIET = 0.08  # the unmoved key frames and the prediction
 _ALIKE = 12  # of 255: the most by which the key frames differ in a still region, for grain and compression
+_SPECKS = 128  # a still region's radius is at least the frame's longer side over this
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def carry(keys: Frames, sketch: Sketch, device: torch.device | str = "cpu") -> F
         matching.find(frames, end, distances, device) for end, distances in zip(ends, (times, 1 - times), strict=True)
     ]
     motion = flow.Motion(keys)
-    alike = cv2.blur(cv2.absdiff(keys[0], keys[1]).max(2), (3, 3)) <= _ALIKE
+    alike = _alike(keys)
     result = np.empty((count, *keys.shape[1:]), np.uint8)
     for i, t in enumerate(times.tolist()):
         frame, nearer = frames[i], int(t > 0.5)
@@ -71,6 +72,13 @@ def carry(keys: Frames, sketch: Sketch, device: torch.device | str = "cpu") -> F
         still = alike & (resized(_distance(_faded(*ends, t=t), frame, spread=1), size) < _QUIET)
         result[i] = np.where(still[..., None], keys[nearer], picture)
     return result
+
+
+def _alike(keys: Frames) -> NDArray[np.bool_]:
+    """Without the specks in which something that moves happens to match itself."""
+    alike = cv2.blur(cv2.absdiff(keys[0], keys[1]).max(2), (3, 3)) <= _ALIKE
+    speck = np.ones((max(alike.shape) // _SPECKS * 2 + 1,) * 2, np.uint8)
+    return np.asarray(cv2.morphologyEx(alike.astype(np.uint8), cv2.MORPH_OPEN, speck), bool)
 
 
 def _distance(*pair: NDArray[Any], spread: float) -> Field:
