@@ -10,6 +10,7 @@ import anigen
 from anigen.data.drawings import draw_shot
 from anigen.video.baselines import BASELINES
 from benchmarks.common import ON_GPU, TIMING, WORK, evaluate, real_data, report, rows, run, trained
+from benchmarks.stylegan_cpu import split_faces
 
 METRICS = "psnr", "ssim", "lpips"
 # GANime's larger model, which sees one previous frame, with the default's GPT-2 and a schedule that fits the budget.
@@ -57,13 +58,17 @@ def film() -> str:
 
 
 def critic() -> None:
-    for label, settings in (("", ()), ("-l1", ("model.perceptual=0",))):
-        common = "model=vqgan", film(), "kimg=20", *settings
-        with_critic = trained(f"tokens-critic{label}", *common)
-        without = trained(f"tokens-plain{label}", *common, "model.adversarial=0")
-        ours, plain = (next(iter(evaluate(each)["scores"].values()))["model"] for each in (with_critic, without))
-        report(f"LPIPS with the critic {settings}", ours["lpips"], at_most=plain["lpips"])
-        report("  codes in use, %", 100 * rows(with_critic, "usage")[-1]["usage"], at_least=90)
+    seen, unseen = split_faces()
+    for name, settings, scoring in (
+        ("tokens-{}", (film(), "kimg=20"), ()),
+        ("tokens-{}-l1", (film(), "kimg=20", "model.perceptual=0"), ()),
+        ("faces-tokens-{}", (f"data.path={seen}", "kimg=48"), (f"data={unseen}", "count=1000")),
+    ):
+        on = trained(name.format("critic"), "model=vqgan", *settings)
+        off = trained(name.format("plain"), "model=vqgan", *settings, "model.adversarial=0")
+        ours, plain = (next(iter(evaluate(each, *scoring)["scores"].values()))["model"] for each in (on, off))
+        report(f"{on.name}: LPIPS, against that without the critic", ours["lpips"], at_most=plain["lpips"])
+        report("  codes in use, %", 100 * rows(on, "usage")[-1]["usage"], at_least=90)
 
 
 def footage() -> None:

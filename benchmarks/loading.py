@@ -26,8 +26,8 @@ runner.set_up_process()
 import anigen.commands.train, anigen.diffusion.module
 from anigen.training.module import TrainingModule
 start, step = time.perf_counter(), TrainingModule.training_step
-def first(*arguments):
-    step(*arguments)
+def first(module, number):
+    step(module, number)
     print(time.perf_counter() - start, flush=True)
     os._exit(0)
 TrainingModule.training_step = first

@@ -117,12 +117,18 @@ def data_rows(gan: Path) -> Iterator[Row]:
 
 def training_rows(shots: Path, tokens: Path, coarse: Path) -> Iterator[Row]:
     data = f"data.path={packed(6000)}"
-    for side, batch, steps in ((24, 6, 5), (48, 24, 30)):
+    for side, batch, steps in ((16, 6, 5), (48, 24, 30)):
         size = f"resolution={side}", f"batch={batch}", f"kimg={batch * steps / 1000}"
         shape = f"{steps} steps of {batch} at {side} px"
         plain = *PLAIN, "train_diffusion", pictures(6000), OUT, side, batch, steps, TAGS
         yield Row(f"train.py diffusion, {shape}", (*TRAIN, data, *size), SCRIPT, plain)
-        gan = *TRAIN, data, *size, "model=stylegan"
+        gan = (
+            *TRAIN,
+            data,
+            *size,
+            "model=stylegan",
+            f"model.widths={[48, 40, 24, 16][: 3 + (side > 16)]}".replace(" ", ""),
+        )
         yield Row(
             f"train.py stylegan, {shape}", gan, "the published recipe", (*gan, "experiment=stylegan2_ada", "size=tiny")
         )

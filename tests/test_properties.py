@@ -97,7 +97,7 @@ def test_the_quick_decoder_takes_only_plain_pictures_and_agrees(kind, options):
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8))
     data, exif = encoded(picture, kind, **options), Image.Exif()
     exif[0x112] = 3
-    assert images._is_plain(data, (32, 24)) and np.array_equal(
+    assert images._plain_size(data) == (32, 24) and np.array_equal(
         images.read_pixels(data, (32, 24)), Image.open(io.BytesIO(data))
     )
     for other in (
@@ -106,5 +106,5 @@ def test_the_quick_decoder_takes_only_plain_pictures_and_agrees(kind, options):
         encoded(picture.convert("L"), kind),
         data[:-99],
     ):
-        assert not images._is_plain(other, (32, 24))
-    assert not images._is_plain(data, (24, 32))
+        assert not images._plain_size(other)
+    assert np.array_equal(images.read_pixels(data, (10, 12)), images.read_fitted(data, (10, 12))[0])

@@ -9,6 +9,7 @@ from PIL import Image
 
 import anigen
 from anigen.data.opening import open_dataset
+from tests.films import clips_of
 from tests.helpers import command, packed, progress, samples_of, table
 from tests.scenes import crop, write_figures
 
@@ -57,3 +58,30 @@ def test_a_stored_cropped_dataset_keeps_its_exclusions_and_is_added_to(stored):
     crop(write_figures("art/new", [0, 50]).parent, resolution=8)
     assert len(samples_of("out")) == 11 and len(open_dataset("out").kept) == 9
     assert "duplicate: of 000.png" in table("out/rejected.csv")[0]["reason"]
+
+
+@STORED
+def test_stored_clips_open_and_their_models_draw_what_they_drew_and_continue(stored):
+    shutil.copytree(stored, ".", dirs_exist_ok=True)
+    dataset, found = open_dataset("clips"), clips_of("clips")
+    assert np.array_equal(dataset.read(range(25))[0], np.concatenate([clip["frames"] for clip in found]))
+    assert dataset.held_out.tolist() == list(range(20, 25)) and found[4]["split"] == "held_out"
+    (frame,) = anigen.load("video", device="cpu").between(
+        Image.open("first.png"), Image.open("last.png"), 1, detail=False
+    )
+    assert np.abs(np.asarray(frame).astype(int) - Image.open("between.png")).max() <= 2
+    tokeniser = {"model__levels": "[4,4,3]", "model__adversarial": 0, "model__adversarial_steps": 1}
+    tokeniser |= {"model__optimizer": "adamw", "model__ema_gamma": 0}
+    for family, run, settings in (("vqgan", "tokens", tokeniser), ("video", "video", {"model__lr": 0.02})):
+        before, shared = (
+            progress(run)["images"],
+            {"logger": "none", "trainer__accelerator": "cpu", "model__warmup_steps": 2},
+        )
+        command("train", model=family, run=run, kimg=(before + 8) / 1000, **shared | settings)
+        assert progress(run)["steps"][0]["optimizers"][0][0]["step"] == before / 4 + 2
+
+
+@STORED
+def test_a_stored_direction_edits_as_it_did(stored):
+    (picture,) = anigen.load(stored / "gan", device="cpu").sample(seeds=0, edit="first")
+    assert np.abs(np.asarray(picture).astype(int) - Image.open(stored / "edited.png")).max() <= 1

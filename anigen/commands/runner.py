@@ -1,6 +1,8 @@
 """Running a command: composing its Hydra configuration, and reporting its messages and errors."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -16,6 +18,8 @@ from omegaconf.errors import OmegaConfBaseException
 from anigen.commands import overrides, usage
 from anigen.errors import UserError
 from anigen.files import cache_folder
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def dispatch(program: str, commands: Mapping[str, str]) -> None:
@@ -78,6 +82,10 @@ class _Console(logging.Handler):
 
 
 def set_up_process(package: str = "anigen") -> None:
+    # Importing torch and its libraries makes millions of objects. Searching them for cycles, again and again and then
+    # once more at exit, took a third of a command's start-up.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # lets errors through, to be reported here
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder("compiled")))  # the default is temporary
     for stream in (sys.stdout, sys.stderr):

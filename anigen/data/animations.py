@@ -9,7 +9,9 @@ import numpy as np
 from PIL import Image
 
 from anigen.files import atomic
+from anigen.settings import reduced
 
+_PALETTE_SIDE = 128
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's codes for its default conversion from RGB
 
 
@@ -19,9 +21,21 @@ def save_animation(path: Path, frames: Iterator[Image.Image], fps: int, hold: in
         first = next(frames)
         if path.suffix == ".gif":
             delay = 10 * round(100 * hold / fps)  # it is stored in hundredths of a second
-            first.save(file, "GIF", save_all=True, append_images=frames, duration=delay, loop=0)
+            _indexed(first).save(
+                file, "GIF", save_all=True, append_images=map(_indexed, frames), duration=delay, loop=0
+            )
         else:
             _write_mp4(file, itertools.chain([first], frames), first.size, fps, hold)
+
+
+def _indexed(frame: Image.Image) -> Image.Image:
+    """Choosing the colours from a small copy is as good, and many times as fast."""
+    small = frame.resize(reduced(frame.size, _PALETTE_SIDE), Image.Resampling.NEAREST)
+    return (
+        small.quantize()
+        if small.size == frame.size
+        else frame.quantize(palette=small.quantize(), dither=Image.Dither.NONE)
+    )
 
 
 def _write_mp4(file: BinaryIO, frames: Iterator[Image.Image], size: tuple[int, int], fps: int, hold: int) -> None:

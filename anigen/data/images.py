@@ -143,30 +143,37 @@ def read_fitted(
     if image.size == resolution:
         return image, size
     if fit == "crop":
-        return image.resize(resolution, Image.Resampling.LANCZOS, window(image.size, resolution, place)), size
+        return _cropped(image, resolution, place), size
     factor = min(scale(image.size, resolution, fit), 1 if fit == "keep" else math.inf)
     inner = image.resize([max(1, round(side * factor)) for side in image.size], Image.Resampling.LANCZOS)
     return inner if fit == "keep" else padded(inner, resolution)[0], size
 
 
 def read_pixels(data: bytes, resolution: tuple[int, int], place: Place = CENTRE) -> NDArray[np.uint8]:
-    """`read_fitted` as (H, W, 3). OpenCV is several times as fast for a picture that needs only decoding."""
-    if _is_plain(data, resolution):
+    """`read_fitted` as (H, W, 3). OpenCV decodes a plain picture alike, and faster, unless it is far too large."""
+    if (size := _plain_size(data)) and max(size) < 4 * max(resolution):
         import cv2
 
         if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)) is not None:
-            return np.asarray(pixels, np.uint8)
+            return np.asarray(
+                pixels if size == resolution else _cropped(Image.fromarray(pixels), resolution, place), np.uint8
+            )
     return np.asarray(read_fitted(data, resolution, place=place)[0])
 
 
-def _is_plain(data: bytes, size: tuple[int, int]) -> bool:
-    """Whole, 8-bit RGB of that size, with no room in its header for a profile, a rotation or transparency."""
-    if data.startswith(b"\x89PNG"):
-        return data[16:26] == struct.pack(">IIBB", *size, 8, 2) and data[37:41] == b"IDAT" and data[-8:-4] == b"IEND"
-    frame = struct.pack(">HHBHHB", 0xFFC0, 17, 8, size[1], size[0], 3)  # after JFIF's segment and two tables
-    return (
-        data[158:168] == frame and data[6:10] == b"JFIF" and data[20:22] == b"\xff\xdb" and data.endswith(b"\xff\xd9")
-    )
+def _plain_size(data: bytes) -> tuple[int, int] | None:
+    """Of whole, 8-bit RGB, with no room in its header for a profile, a rotation or transparency."""
+    if data.startswith(b"\x89PNG") and data[24:26] == b"\x08\x02" and (data[37:41], data[-8:-4]) == (b"IDAT", b"IEND"):
+        return struct.unpack_from(">II", data, 16)
+    # JFIF's segment, two tables, and then the frame's header.
+    marks = data[6:10], data[20:22], data[158:163], data[167:168], data[-2:]
+    if marks == (b"JFIF", b"\xff\xdb", b"\xff\xc0\x00\x11\x08", b"\x03", b"\xff\xd9"):
+        return struct.unpack_from(">HH", data, 163)[::-1]
+    return None
+
+
+def _cropped(image: Image.Image, resolution: tuple[int, int], place: Place) -> Image.Image:
+    return image.resize(resolution, Image.Resampling.LANCZOS, window(image.size, resolution, place))
 
 
 def read_within(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]]:

@@ -47,7 +47,7 @@ class Sampling(Settings):
     video: Literal["mp4", "gif"] | None = None
     frames: PositiveInt = 25
     fps: int = Field(25, ge=1, le=50)
-    batch: PositiveInt | None = 1
+    batch: PositiveInt | None = None
 
     @property
     def is_figure(self) -> bool:

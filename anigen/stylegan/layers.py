@@ -21,7 +21,9 @@ class Weights(nn.Module):
     def __init__(self, *shape: int, bias: float | None = 0.0, rate: float = 1.0) -> None:
         super().__init__()
         self.rate, self.scale = rate, rate / math.sqrt(math.prod(shape[1:]))
-        self.weight = nn.Parameter(torch.randn(shape) / rate)
+        # A model that is loaded is built on the meta device, where any arithmetic costs a second of imports.
+        weight = torch.randn(shape)
+        self.weight = nn.Parameter(weight if weight.is_meta else weight / rate)
         self.bias = None if bias is None else nn.Parameter(torch.full(shape[:1], bias))
 
     def scaled(self, gain: float = 1.0) -> tuple[Tensor, Tensor | None]:
@@ -40,7 +42,7 @@ class Mapping(nn.Module):
     def __init__(self, z_dim: int, tags: int, width: int, layers: int) -> None:
         super().__init__()
         self.embed = Dense(width, tags) if tags else None
-        if self.embed:
+        if self.embed and not self.embed.weight.is_meta:
             # All tags start out alike: conditioning from the first step collapses (Shahbazi et al. 2022).
             nn.init.normal_(self.embed.get_parameter("bias"))
         inputs = [z_dim + width * bool(tags), *[width] * (layers - 1)]

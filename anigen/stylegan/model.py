@@ -140,4 +140,5 @@ class StyleGanModel(Model):
         """Batches of uint8 pictures, one for each of `styles`."""
         batch = batch or max(1, _BULK_PIXELS[self.device.type] // math.prod(self.resolution))
         for part in chunks(styles, batch):
-            yield to_uint8(self.generator(torch.stack(part)))
+            # Kernels round differently at different batch sizes, so a short batch is filled up.
+            yield to_uint8(self.generator(torch.stack([*part, *part[-1:] * (batch - len(part))])))[: len(part)]

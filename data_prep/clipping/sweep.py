@@ -35,9 +35,9 @@ class Sweep:
         new = [each for each in footage if ledger.stamp(printable(each.name)) != each.stamp]
         worth = len(new) > 1 and sum(file.size for each in new for file in each.files) > _WORTH_WORKERS
         workers = min(len(new), core_count()) * worth if settings.workers is None else settings.workers
-        cutter = Cutter(
-            settings, settings.out.absolute() / shards.STAGING, threads=max(1, core_count() // max(1, workers))
-        )
+        # Two threads at least, so that the cores of workers that have run out of videos still decode.
+        threads = min(core_count(), max(2, core_count() // max(1, workers)))
+        cutter = Cutter(settings, settings.out.absolute() / shards.STAGING, threads)
         for cut in tqdm(spread(cutter, new, workers, settings.cluster), "Cutting", len(new), leave=False, disable=None):
             self._record(cut)
             cut.spool.unlink(missing_ok=True)  # first, or a kill could leave it to be published

@@ -76,7 +76,7 @@ class VqganModel(Model):
             shown += list(torch.stack([truth, ours], 1)[:: -(-len(samples) // _PAIRS)].flatten(0, 1).cpu())
         used = usage(counts)
         title = (
-            f"{len(samples):,} {'held-out' if len(dataset.held_out) else 'training'} pictures use "
+            f"{len(samples):,} {'held-out ' * bool(len(dataset.held_out))}pictures use "
             f"{used['usage']:.1%} of the {len(counts):,} codes, with a perplexity of {used['perplexity']:,.0f}"
         )
         table = fidelity.means()

@@ -1,0 +1,80 @@
+# Written by anigen, as a record: the checkpoint holds the settings that the run continues with.
+run: tokens
+name: null
+init: null
+checkpoint: null
+kimg: 0.016
+minutes: null
+size: tiny
+resolution:
+- 8
+- 8
+random_crop: false
+zoom: null
+batch: 4
+seed: 0
+dry_run: false
+rank_by: null
+log_steps: 4
+save_minutes: 5.0
+snapshot_kimg: null
+data:
+  path: clips
+  mix: null
+  balance: null
+  cache_gb: 1.0
+  workers: null
+model:
+  family: vqgan
+  patch: 2
+  widths:
+  - 8
+  layers: 1
+  attention: false
+  quantiser: fsq
+  levels:
+  - 4
+  - 4
+  - 3
+  codes: 1024
+  code_width: 8
+  normalised: true
+  vgg: timm/vgg16.tv_in1k
+  perceptual: 0.0
+  perceptual_kind: lpips
+  perceptual_every: 4
+  adversarial: 0.0
+  adversarial_steps: 1
+  critic_width: 8
+  mirror: true
+  optimizer: adamw
+  lr: 0.002
+  betas:
+  - 0.9
+  - 0.99
+  warmup_steps: 2
+  decay_steps: 2000
+  ema_gamma: 0.0
+trainer:
+  accelerator: cpu
+  devices: 1
+  num_nodes: 1
+  precision: null
+  compile: null
+  graph: true
+  accumulate: 1
+  gradient_checkpointing: false
+  shard: false
+  memory_gb: null
+logger:
+  mode: disabled
+  project: anigen
+  entity: null
+evaluate:
+  count: 0
+  extractor: facebook/dinov2-small
+prune:
+  rounds: 0
+  fraction: 0.01
+  every_kimg: null
+  score: combined
