@@ -1,5 +1,6 @@
 """What `python -m benchmarks` times. The sizes are ones that no default was tuned on."""
 
+import functools
 import os
 import random
 import shutil
@@ -21,6 +22,7 @@ HOME = WORK / "timings"
 PREP, PLAIN = ("-m", "data_prep"), ("-m", "benchmarks.plain")
 TRAIN, SAMPLE = (CONF.parent / "train.py", f"run={OUT}/run"), (CONF.parent / "sample.py", f"out={OUT}/samples")
 SCRIPT = "a plain script"
+GANIME = "experiment=ganime", "model.pretrained="
 TAGS = 1500
 
 
@@ -92,8 +94,8 @@ def data_rows(gan: Path) -> Iterator[Row]:
         )
     for count in (6, 120):
         source, detector = varied(pages, count), ("detector=cascade", f"detector.weights={cascade}")
-        ours = *PREP, "crop", f"source={source}", f"out={OUT}/data", "resolution=96", *detector
-        yield Row(f"crop, {count} pages", ours, SCRIPT, (*PLAIN, "crop", source, OUT, cascade, 96))
+        crop = *PREP, "crop", f"source={source}", f"out={OUT}/data", "resolution=96", *detector
+        yield Row(f"crop, {count} pages", crop, SCRIPT, (*PLAIN, "crop", source, OUT, cascade, 96))
     video = real_data("video/onepiece_demo.mp4")
     yield Row(
         "clips, 181 frames",
@@ -102,17 +104,18 @@ def data_rows(gan: Path) -> Iterator[Row]:
         ("-m", "benchmarks.clipping", video, OUT),
     )
     for count in (40, 700):
-        ours, theirs = (
+        tag, copy = (
             (*PREP, "tag", f"data={OUT}/data", f"tagger={tagger()}"),
-            (*PLAIN, "tag", pictures(count), OUT, tagger()),
+            functools.partial(copy_data, packed(count)),
         )
-        data = packed(count)
-        yield Row(
-            f"tag, {count} pictures", ours, SCRIPT, theirs, lambda out, data=data: shutil.copytree(data, f"{out}/data")
-        )  # type: ignore[misc]
+        yield Row(f"tag, {count} pictures", tag, SCRIPT, (*PLAIN, "tag", pictures(count), OUT, tagger()), copy)
     for count in (700, 6000):
-        ours = *PREP, "rank", f"run={gan}", f"data={packed(count)}", f"out={OUT}/ranked"
-        yield Row(f"rank, {count:,} pictures", ours, SCRIPT, (*PLAIN, "rank", pictures(count), OUT, gan))
+        rank = *PREP, "rank", f"run={gan}", f"data={packed(count)}", f"out={OUT}/ranked"
+        yield Row(f"rank, {count:,} pictures", rank, SCRIPT, (*PLAIN, "rank", pictures(count), OUT, gan))
+
+
+def copy_data(data: Path, out: str) -> None:
+    shutil.copytree(data, f"{out}/data")
 
 
 def training_rows(shots: Path, tokens: Path, coarse: Path) -> Iterator[Row]:
@@ -144,9 +147,6 @@ def training_rows(shots: Path, tokens: Path, coarse: Path) -> Iterator[Row]:
     yield Row("train.py video, 20 steps of 12", (*TRAIN, *size, *ours), "GANime's, narrowed", (*TRAIN, *size, *theirs))
 
 
-GANIME = "experiment=ganime", "model.pretrained="
-
-
 def sampling_rows(gan: Path, shots: Path, tokens: Path, coarse: Path) -> Iterator[Row]:
     diffusion = model("diffusion", f"data.path={packed(6000)}")
     folder = made("diffusers", "anigen", "export", f"run={diffusion}")
@@ -155,13 +155,13 @@ def sampling_rows(gan: Path, shots: Path, tokens: Path, coarse: Path) -> Iterato
             (f"run={diffusion}", "prompt=tag 1", f"seeds=0-{count - 1}"),
             (*PLAIN, "sample_diffusers", folder, OUT, count),
         )
-        yield Row(f"sample.py diffusion, {count} seeds", (*SAMPLE, *ours), "diffusers", theirs)
+        yield Row(f"sample.py diffusion, seeds: {count}", (*SAMPLE, *ours), "diffusers", theirs)
     code = f"import anigen; anigen.load({str(diffusion)!r}).sample('tag 1', range(40))"
     yield Row("Python API, diffusion, 40 seeds", ("-c", code), "diffusers", theirs)
     for count in (1, 1500):
         theirs = *PLAIN, "sample_gan", gan, OUT, count
         yield Row(
-            f"sample.py stylegan, {count:,} seeds", (*SAMPLE, f"run={gan}", f"seeds=0-{count - 1}"), SCRIPT, theirs
+            f"sample.py stylegan, seeds: {count:,}", (*SAMPLE, f"run={gan}", f"seeds=0-{count - 1}"), SCRIPT, theirs
         )
     code = f"import anigen; anigen.load({str(gan)!r}).sample(seeds=range(1500))"
     yield Row("Python API, stylegan, 1,500 seeds", ("-c", code), SCRIPT, theirs)

@@ -46,6 +46,7 @@ def main(values: dict[str, Any]) -> None:
             raise UserError(f"{folder} is not a dataset. Make one with `pack` or `crop`, and name its folder.")
         old.check_whole(folder)
         tagger = Tagger(settings.tagger, settings.device)
+        _ = settings.cluster or tagger.loaded  # a wrong tagger is refused even where every answer is cached
         method = {"weights": tagger.identity, "thresholds": [settings.threshold, settings.character_threshold]}
         samples = tqdm(shards.read_samples(folder, old), "Tagging", old.samples, leave=False, disable=None)
         description = {"resolution": old.resolution, "settings": old.settings | {shards.TAGGER: method}}

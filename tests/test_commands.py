@@ -132,7 +132,7 @@ def test_sampling_mistakes(trained, settings, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model": "vae"}, "stylegan$"),
+        ({"model": "vae"}, "vqgan$"),
         ({"modle": "diffusion"}, r"Did you mean model\?"),
         ({"size": "huge"}, "size=huge.*tiny"),
         ({"kimg": -1}, "kimg=-1"),

@@ -11,6 +11,7 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 
 from anigen.data.drawings import draw_figure, draw_portrait
+from anigen.data.images import Place
 from anigen.data.opening import open_dataset
 from anigen.data.sampler import Sampler
 from anigen.vision.boxes import Box
@@ -81,7 +82,7 @@ def test_training_takes_random_squares_of_tall_crops_and_resumes_exactly():
     )
     dataset = open_dataset("out")
     whole = packed("out")["000.png"]["pixels"]
-    top, bottom = dataset.read([0, 0], [0, 1])[0]
+    top, bottom = dataset.read([0, 0], [Place(0, 0), Place(1, 1)])[0]
     assert len(whole) > 24 and np.array_equal(top, whole[:16]) and np.array_equal(bottom, whole[-16:])
     shares = [next(Sampler(4, 8, seed=0, start=16, rank=rank, ranks=2).places()) for rank in (0, 1)]
     assert shares[0] + shares[1] == next(Sampler(4, 8, seed=0, start=16).places())

@@ -53,7 +53,7 @@ def test_the_manuals_commands_run(tagger, vgg, extractor, monkeypatch):
     for words in documented():
         name, flags, settings = parsed(words)
         if any(mark in " ".join(words) for mark in ONLY_CHECKED):
-            command(name, *flags, "--cfg", "job", **settings)
+            command(name, "--cfg=job", *flags, **settings)
             continue
         settings |= {"model.vgg": vgg} if settings.get("model") == "vqgan" else {}
         settings |= {"prune.every_kimg": 0.008} if "prune" in settings else {}

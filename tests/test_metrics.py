@@ -13,6 +13,7 @@ from anigen.metrics.evaluation import Evaluator
 from anigen.metrics.features import Extractor
 from anigen.metrics.neighbours import find_neighbours
 from anigen.training import export
+from anigen.training.model import Model
 from anigen.training.settings import Evaluate
 from tests.helpers import command, refused, table, train, write_drawings
 
@@ -54,7 +55,7 @@ def test_neighbours_are_found_across_chunks_and_mirrors():
 
 
 def test_copies_are_called_memorising_and_new_pictures_or_a_blur_are_not(dataset, caplog):
-    judge = training_judge(Evaluate(count=0, extractor=""), open_dataset(str(dataset)), CPU)
+    judge = training_judge(Evaluate(count=0, extractor=""), Model, open_dataset(str(dataset)), CPU)
     seen, unseen = pictures_of(dataset), pictures_of(write_drawings(Path("unseen"), 20, first=500))
     assert not judge(None, seen.float().mean(0, keepdim=True).byte())["memorising"]
     assert not judge(None, unseen)["memorising"]

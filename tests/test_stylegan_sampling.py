@@ -134,7 +134,7 @@ def test_an_export_replaces_nothing(gan, trained):
     for settings, message in [
         ({"run": gan, "out": "mine.onnx"}, "another model"),
         ({"run": gan, "out": gan / "export/model.safetensors", "overwrite": True}, "end in .onnx"),
-        ({"run": trained}, "diffusion model cannot be exported"),
+        ({"run": trained, "format": "onnx"}, "diffusion model cannot be exported"),
     ]:
         with refused(message):
             command("export", **settings)

@@ -42,7 +42,12 @@ def test_the_run_folder(trained):
         "train.log",
     ]
     assert names(trained / "samples") == ["000000.000.png", "000000.048.png", "000000.096.png", "reals.png"]
-    assert names(trained / "checkpoints") == ["000000.048.safetensors", "000000.096.safetensors", "last.ckpt"]
+    assert names(trained / "checkpoints") == [
+        "000000.048.safetensors",
+        "000000.096.safetensors",
+        "last.ckpt",
+        "previous.ckpt",
+    ]
     assert names(trained / "export") == ["README.md", "grid.png", "model.safetensors"]
     assert yaml.safe_load((trained / "config.yaml").read_text())["model"]["dropout"] == 0.1
 
@@ -181,7 +186,7 @@ def test_a_run_replaces_nothing_of_the_users(dataset, trained):
     with refused("not a run"):
         train(dataset, write_files("mine", {"config.yaml": "mine"}))
     with refused("init=bare"):
-        train(dataset, shutil.copytree(trained, "bare", ignore=shutil.ignore_patterns("last.ckpt")))
+        train(dataset, shutil.copytree(trained, "bare", ignore=shutil.ignore_patterns("*.ckpt")))
     with locked(Path("busy")), refused("Another command"):
         train(dataset, "busy")
     with refused("among its own pictures"):

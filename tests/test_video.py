@@ -245,6 +245,7 @@ def test_a_shot_replaces_nothing_unasked(inbetweener, trained):
     for settings, message in [
         ({"frames": 2}, "made with frames=4"),
         ({"frames": 4, "first": "keys/10.png"}, "made with keys="),
+        ({"prompt": "smile"}, "prompt= has no effect"),
         ({"last": None}, "both first= and last="),
         ({"last": "out/strip.png"}, "need one size"),
         ({"last": "out/clip.mp4"}, "Cannot read"),

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Sequence
 
 from hydra.core.hydra_config import HydraConfig
@@ -49,6 +48,10 @@ def for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
     if command == "import" and not any(argument.startswith("file=") for argument in arguments):
         arguments = _with_file_named(arguments)
     sweep = bool(_SWEEP_FLAGS & set(arguments))
+    if (bare := [each for each in arguments if "=" not in each and each[:1] not in "-~"]) and not {"-c", "--cfg"} & {
+        *arguments
+    }:
+        raise UserError(f'"{bare[0]}" is not name=value. Put a value with spaces in quotes: prompt="blue hair".')
     given = [_quoted(argument, sweep) for argument in arguments if argument not in _SWEEP_FLAGS]
     if not sweep:
         return given
@@ -64,9 +67,7 @@ def _with_file_named(arguments: Sequence[str]) -> list[str]:
 
 
 def _quoted(argument: str, sweep: bool) -> str:
-    name, equals, value = argument.partition("=")
-    if not equals and not argument.startswith(("-", "~")) and not {"-c", "--cfg"} & set(sys.argv):
-        raise UserError(f'"{argument}" is not name=value. Put a value with spaces in quotes: prompt="blue hair".')
+    name, _, value = argument.partition("=")
     if name not in TEXT | LISTS | PATHS:
         return argument
     value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # not an interpolation

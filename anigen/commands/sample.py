@@ -31,6 +31,7 @@ from anigen.vision.weights import Weights
 log = logging.getLogger(__name__)
 
 _IN_GRID = 256  # pictures at most
+_NOT_FOR_SHOTS = "prompt", "rows", "columns", "upscaler", "image", "mask", "region", "drop_hands", "keep"
 
 
 class Sample(ModelCommand):
@@ -63,6 +64,8 @@ def main(values: dict[str, Any]) -> None:
     seeds, model = parse_seeds(settings.seeds), settings.load()
     with hardware.device_errors("Lower batch= or frames=, or use device=cpu."):
         if shots.NAMING & set(options):
+            if unused := [name for name in _NOT_FOR_SHOTS if getattr(settings, name)]:
+                raise UserError(f"{unused[0]}= has no effect on the frames between key frames. Leave it out.")
             return shots.write_shot(model, options, settings.out, settings.overwrite)
         if not model.seeded:
             raise UserError(f"A {model.family} model draws nothing from seeds. {model.summary}")

@@ -23,7 +23,7 @@ def score(model: Model, evaluator: Evaluator, count: int, options: Mapping[str, 
 
 
 def training_judge(
-    settings: Evaluate, trained: Model, dataset: Dataset, device: torch.device
+    settings: Evaluate, trained: type[Model], dataset: Dataset, device: torch.device
 ) -> Callable[[Model, Tensor], dict[str, Any]]:
     """The extractor loads now, so that a run that cannot get it stops before it trains."""
     if not trained.seeded:

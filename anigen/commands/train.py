@@ -100,7 +100,7 @@ def _train(settings: Training, run: Run, first: bool) -> None:
     )
     if settings.dry_run:
         return log.info(overview)
-    judge = training_judge(settings.evaluate, model, dataset, device) if first else None
+    judge = training_judge(settings.evaluate, type(model), dataset, device) if first else None
     if first:
         run.write_config(identity["settings"])
     with _logged_to(run.folder / "train.log") if first else contextlib.nullcontext():

@@ -5,15 +5,15 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from anigen.settings import Beta, Probability, Settings, Width
-from anigen.training.settings import Recipe, Size
+from anigen.settings import Beta, Probability, Width
+from anigen.training.settings import Optimising, Recipe, Size
 
 # A model that starts from another's weights must share these.
 ARCHITECTURE = ("patch", "widths", "layers", "attention", "conditioning", "prediction", "shift")
 CONDITIONS = ("text_width", "text_checksum", "geometry")
 
 
-class Config(Settings):
+class Config(Optimising):
     patch: int = Field(ge=1, le=16)
     widths: list[Width] = Field(min_length=1, max_length=8)
     layers: int = Field(ge=1, le=16)
@@ -38,13 +38,7 @@ class Config(Settings):
     drop_prompt: Probability
     thin_prompt: Probability
 
-    optimizer: Literal["muon", "adamw"]
-    lr: PositiveFloat
-    betas: tuple[Beta, Beta]
     weight_decay: NonNegativeFloat
-    warmup_steps: NonNegativeInt
-    decay_steps: NonNegativeInt
-    ema_gamma: NonNegativeFloat
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:

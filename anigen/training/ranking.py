@@ -15,7 +15,7 @@ from anigen.data.dataset import Dataset
 from anigen.data.rankings import Ranking
 from anigen.errors import UserError
 from anigen.metrics.outliers import Mahalanobis, NeighbourDistance
-from anigen.training.model import Critique, Model
+from anigen.training.model import Critique, Model, to_tensor
 from anigen.training.settings import Score
 
 _REFERENCES, _CALIBRATION = 8192, 256
@@ -91,7 +91,7 @@ class Scorer:
 
 
 def _tensor(dataset: Dataset, samples: Sequence[int]) -> Tensor:
-    return torch.from_numpy(dataset.read(samples)[0]).permute(0, 3, 1, 2)
+    return to_tensor(dataset.read(samples)[0])
 
 
 def _joined(critiques: Iterable[Critique]) -> Critique:

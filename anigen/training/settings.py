@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from anigen.errors import UserError
-from anigen.settings import Probability, Resolution, Settings, UserPath, flatten
+from anigen.settings import Beta, Probability, Resolution, Settings, UserPath, flatten
 
 Size = Literal["tiny", "small", "base"]
 Score = Literal["combined", "neighbours", "mahalanobis", "low_logit", "high_logit", "both_logits"]
@@ -22,6 +22,17 @@ class Recipe:
     kimg: float
     max_tags: int = 0  # in the vocabulary
     fill: Callable[[Any], None] = lambda _: None  # gives a new model the weights that it starts from
+
+
+class Optimising(Settings):
+    """The `model` settings of a family that trains one network with Muon or AdamW, and averages it."""
+
+    optimizer: Literal["muon", "adamw"]
+    lr: PositiveFloat
+    betas: tuple[Beta, Beta]
+    warmup_steps: NonNegativeInt
+    decay_steps: NonNegativeInt
+    ema_gamma: NonNegativeFloat
 
 
 class Data(Settings):

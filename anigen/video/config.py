@@ -3,16 +3,16 @@
 import math
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from anigen.settings import Beta, Probability, Settings, Width
-from anigen.training.settings import Recipe, Size
+from anigen.settings import Beta, Probability, Width
+from anigen.training.settings import Optimising, Recipe, Size
 from anigen.video.vqgan.config import Config as Tokeniser
 
 ARCHITECTURE = ("tokeniser", "layout", "group", "width", "layers", "heads", "previous", "frames")
 
 
-class Config(Settings):
+class Config(Optimising):
     vqgan: str | None = None
     tokeniser: Tokeniser
     pretrained: str | None = None
@@ -31,14 +31,8 @@ class Config(Settings):
     own_share: Probability
     reverse: bool
 
-    optimizer: Literal["muon", "adamw"]
-    lr: PositiveFloat
-    betas: tuple[Beta, Beta]
     weight_decay: NonNegativeFloat
-    warmup_steps: NonNegativeInt
-    decay_steps: NonNegativeInt
     cosine_steps: NonNegativeInt
-    ema_gamma: NonNegativeFloat
 
     @model_validator(mode="after")
     def _check(self) -> Self:

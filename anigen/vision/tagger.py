@@ -34,7 +34,7 @@ class Tagger:
         self.identity = Weights(str(self._files[1].path()), "tagger").identity()
 
     @functools.cached_property
-    def _loaded(self) -> tuple[Any, list[tuple[str, str]], torch.device]:
+    def loaded(self) -> tuple[Any, list[tuple[str, str]], torch.device]:
         """On first use, and so in the process that uses it: the network, each tag with its category, and the device."""
         name, (_, weights, table) = self._name, (file.path() for file in self._files)
         rows = list(csv.DictReader(io.StringIO(table.read_text(encoding="utf-8-sig"))))
@@ -53,7 +53,7 @@ class Tagger:
     @torch.no_grad()
     def __call__(self, pictures: Sequence[Image.Image], general: float, character: float) -> list[list[str]]:
         """Each picture's tags above the threshold for their category, the surest first."""
-        network, tags, device = self._loaded
+        network, tags, device = self.loaded
         side = network.pretrained_cfg["input_size"][-1]
         squares = [
             padded(each, (max(each.size),) * 2)[0].resize((side, side), Image.Resampling.BICUBIC) for each in pictures

@@ -32,4 +32,4 @@ def _bars(lit: NDArray[np.float64]) -> tuple[int, int]:
 def _depth(lit: NDArray[np.float64]) -> int:
     """A bar ends at once in a mostly lit line. A figure on a black ground does not."""
     depth = int((lit > 0.02).argmax())
-    return depth + 1 if depth and lit[depth : depth + _SOFT_EDGE].max() > 0.5 and lit[depth + _SOFT_EDGE :].any() else 0
+    return depth + 1 if depth and lit[depth : depth + _SOFT_EDGE].max() > 0.6 and lit[depth + _SOFT_EDGE :].any() else 0

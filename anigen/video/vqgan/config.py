@@ -3,16 +3,16 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from anigen.settings import Beta, Settings, Width
-from anigen.training.settings import Recipe, Size
+from anigen.settings import Width
+from anigen.training.settings import Optimising, Recipe, Size
 
 ARCHITECTURE = ("patch", "widths", "layers", "attention", "quantiser", "levels", "codes", "code_width", "normalised")
 _MOST_CODES = 2**16  # tokens are cached in 16 bits
 
 
-class Config(Settings):
+class Config(Optimising):
     patch: Literal[1, 2, 4, 8]
     widths: list[Width] = Field(min_length=1, max_length=6)
     layers: int = Field(ge=1, le=8)
@@ -32,13 +32,6 @@ class Config(Settings):
     adversarial_steps: NonNegativeInt
     critic_width: Width
     mirror: bool
-
-    optimizer: Literal["muon", "adamw"]
-    lr: PositiveFloat
-    betas: tuple[Beta, Beta]
-    warmup_steps: NonNegativeInt
-    decay_steps: NonNegativeInt
-    ema_gamma: NonNegativeFloat
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
