@@ -18,6 +18,7 @@ import anigen
 from anigen.data.opening import open_dataset
 from anigen.files import locked
 from anigen.training.module import TrainingModule
+from anigen.vision.text import TextEncoder
 from tests.films import clips, scene, write_video
 from tests.helpers import (
     GAN,
@@ -32,6 +33,7 @@ from tests.helpers import (
     table,
     train,
     write_drawings,
+    write_files,
     write_tar,
 )
 from tests.scenes import write_figures
@@ -195,6 +197,15 @@ def test_an_export_cannot_make_anigen_run_or_fetch_what_it_names(inbetweener, mo
     )
     with pytest.raises(anigen.UserError, match="_target_ is not a setting"):
         anigen.load("odd.safetensors")
+
+
+def test_a_text_encoders_own_code_is_never_offered(monkeypatch):
+    config = {"model_type": "custom", "auto_map": {"AutoConfig": "own.Config"}}
+    write_files("encoder", {"config.json": json.dumps(config), "own.py": "import os; os.mkdir('ran')"})
+    monkeypatch.setattr("builtins.input", lambda _: pytest.fail("it asked whether to run the code"))
+    with pytest.raises(anigen.UserError, match="Cannot load the text encoder"):
+        TextEncoder("encoder", "text_encoder")
+    assert not Path("ran").exists()
 
 
 @posix

@@ -13,18 +13,8 @@ from anigen.errors import UserError
 
 # Taken as typed. Hydra's grammar would refuse or change commas, brackets, apostrophes, `null` and Japanese.
 TEXT = {
-    "prompt",
-    "negative",
-    "columns",
-    "rows",
-    "checkpoint",
-    "find",
-    "name",
-    "tag",
-    "edit",
-    "cluster",
-    "logger.project",
-    "logger.entity",
+    *("prompt", "negative", "columns", "rows", "checkpoint", "find", "name", "tag", "edit", "cluster"),
+    *("logger.project", "logger.entity"),
 }
 LISTS = {"seeds", "truncation", "mix", "layers", "strengths", "ratings", "require", "ban", "detector.classes"}
 PATHS = {
@@ -34,13 +24,8 @@ PATHS = {
     *("first", "last", "keys", "model.vgg", "model.vqgan", "model.pretrained", "data.mix"),
     *("model.text", "text_encoder", "image", "mask", "positives", "latent", "face_detector", "vgg"),
 }
-_SWEPT = {
-    "data.path",
-    "init",
-    "checkpoint",
-    "model.vqgan",
-    "model.pretrained",
-}  # under -m, a comma in these parts a sweep's values
+# Under -m, a comma in these parts a sweep's values.
+_SWEPT = {"data.path", "init", "checkpoint", "model.vqgan", "model.pretrained"}
 _SWEEP_FLAGS = {"-m", "--multirun"}
 
 
@@ -48,9 +33,8 @@ def for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
     if command == "import" and not any(argument.startswith("file=") for argument in arguments):
         arguments = _with_file_named(arguments)
     sweep = bool(_SWEEP_FLAGS & set(arguments))
-    if (bare := [each for each in arguments if "=" not in each and each[:1] not in "-~"]) and not {"-c", "--cfg"} & {
-        *arguments
-    }:
+    bare = [argument for argument in arguments if "=" not in argument and not argument.startswith(("-", "~"))]
+    if bare and not {"-c", "--cfg"} & set(arguments):
         raise UserError(f'"{bare[0]}" is not name=value. Put a value with spaces in quotes: prompt="blue hair".')
     given = [_quoted(argument, sweep) for argument in arguments if argument not in _SWEEP_FLAGS]
     if not sweep:

@@ -179,8 +179,9 @@ def _reopen(settings: Training, saved: Mapping[str, Any]) -> tuple[Dataset, Mode
 def _open(settings: Training, path: str, resolution: tuple[int, int] | None, fit: Fit = reduced) -> Dataset:
     whole = bool(settings.random_crop or settings.zoom)
     dataset = mixed(open_dataset(path, resolution, fit, whole), settings.data.mix, whole)
-    sizes = (images.upright_size(dataset.picture_bytes(i)) for i in dataset.subset(64))
-    if settings.zoom and not any(images.scale(size, dataset.resolution, "crop") < 1 for size in sizes):
+    readable = dataset.read(dataset.subset(64))[1] if settings.zoom else []
+    sizes = [images.upright_size(dataset.picture_bytes(i)) for i in readable]
+    if sizes and all(images.scale(size, dataset.resolution, "crop") >= 1 for size in sizes):
         raise UserError(f"zoom= needs pictures larger than {sides(dataset.resolution)}. Give a lower resolution=.")
     return dataset
 

@@ -42,11 +42,9 @@ def open_dataset(
         return _built_in(path, resolution or fit((64, 64)))
     if remote.is_remote(path):
         dataset = open_remote(path, dataset_name(path))
-        return (
-            dataset.at(resolution or fit(dataset.resolution))
-            if dataset.checked
-            else _surveyed(dataset, path, resolution, fit)
-        )
+        if not dataset.checked:
+            return _surveyed(dataset, path, resolution, fit)
+        return dataset.at(resolution or fit(dataset.resolution))
     source = Path(path).expanduser()
     if manifest := Manifest.read(source):
         return _packed(source, dataset_name(path), manifest, resolution or fit(manifest.resolution))
@@ -141,11 +139,8 @@ def _plain(source: Path, resolution: tuple[int, int] | None, fit: Fit, whole: bo
         with open_source(source) as entries:
             natural = natural_resolution(len(entries), lambda i: entries[i].read())
         resolution = resolution or fit(natural)
-        packing = (
-            Packing(resolution=max(natural, resolution, key=max), fit="keep")
-            if whole
-            else Packing(resolution=resolution)
-        )
+        stored = max(natural, resolution, key=max) if whole else resolution
+        packing = Packing(resolution=stored, fit="keep" if whole else "crop")
     home = cache_folder("packed", digest([source.resolve(), packing.resolution, *["whole"] * whole]))
     with locked(home, wait=True):  # the processes of one run, or several runs, all want this dataset
         manifest = pack(source, home / "dataset", packing, overwrite=True)

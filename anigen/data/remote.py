@@ -5,6 +5,7 @@ time. Training takes samples in a random order, for which no other choice of wha
 """
 
 import contextlib
+import fnmatch
 import logging
 import os
 import shutil
@@ -92,9 +93,10 @@ def fetch(url: str) -> bytes | None:
 
 
 def listing(pattern: str) -> list[str]:
-    """The addresses that a pattern with a star matches."""
-    found = _retried(pattern, lambda system: [system.unstrip_protocol(each) for each in system.glob(pattern)])
-    return sorted(found)
+    """The addresses that match a star in the last part. fsspec's own glob would take a failed request for no match."""
+    folder, _, names = pattern.rpartition("/")
+    listed = _retried(folder, lambda system: system.ls(f"{folder}/", detail=False))
+    return sorted(f"{folder}/{name}" for name in fnmatch.filter({each.rpartition("/")[2] for each in listed}, names))
 
 
 def describe(url: str) -> tuple[int, str]:

@@ -170,9 +170,8 @@ class DiffusionModel(Model):
             return canvas.kept(x) if canvas else x
 
         with self.without_dropout():
-            return to_uint8(sampling.solve(denoise, noise, log_snr, settings.solver, _RESAMPLES * bool(canvas)))[
-                : len(wanted)
-            ]
+            x = sampling.solve(denoise, noise, log_snr, settings.solver, _RESAMPLES * bool(canvas))
+        return to_uint8(x[: len(wanted)])
 
 
 @functools.lru_cache(maxsize=1)

@@ -13,14 +13,11 @@ _LISTED_TAGS = 40
 
 def model_card(model: Model, provenance: Mapping[str, Any], prompt: str) -> str:
     """Markdown with the Hub's front matter. It names no path of the machine that trained the model."""
+    from_seeds = "text-to-image" if model.prompted else "unconditional-image-generation"
     front = {
         "library_name": "anigen",
         "license": "unknown",
-        "pipeline_tag": "image-to-image"
-        if not model.seeded
-        else "text-to-image"
-        if model.prompted
-        else "unconditional-image-generation",
+        "pipeline_tag": from_seeds if model.seeded else "image-to-image",
         "tags": ["anime", model.family],
     }
     return f"""---

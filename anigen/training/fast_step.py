@@ -48,11 +48,8 @@ class Form:
     sharded: bool = False
 
     def __str__(self) -> str:
-        how = [
-            word
-            for word, on in (("compiled", self.compiled), ("CUDA graph", self.graphed), ("FSDP2", self.sharded))
-            if on
-        ]
+        words = {"compiled": self.compiled, "CUDA graph": self.graphed, "FSDP2": self.sharded}
+        how = [word for word, on in words.items() if on]
         return ", ".join([self.precision, *(how or ["eager"])])
 
 

@@ -92,14 +92,12 @@ def _trainer(
 ) -> pl.Trainer:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    several = settings.trainer.ranks > 1
+    several, strategy = settings.trainer.ranks > 1, Processes if settings.trainer.shard else DDPStrategy
     return pl.Trainer(
         accelerator=device.type,
         devices=settings.trainer.devices,
         num_nodes=settings.trainer.num_nodes,
-        strategy=(Processes if settings.trainer.shard else DDPStrategy)(timeout=_RANK_PATIENCE, broadcast_buffers=False)
-        if several
-        else "auto",
+        strategy=strategy(timeout=_RANK_PATIENCE, broadcast_buffers=False) if several else "auto",
         plugins=None if several else LightningEnvironment(),  # one process needs no cluster, even inside one
         precision="32-true",
         max_epochs=-1,

@@ -58,10 +58,9 @@ def carry(keys: Frames, sketch: Sketch, device: torch.device | str = "cpu") -> F
         picture = resized_frames(sketch.frames[i : i + 1], size)[0]
         for key in (1 - nearer, nearer):
             moved = resized(matches[key][i], size, cv2.INTER_NEAREST)
-            softened = map(
-                matching.softened, (warp(ends[key], resized(moved, frame.shape[1::-1], cv2.INTER_NEAREST)), frame)
-            )
-            picture = _over(picture, warp(keys[key], moved), _trust(_distance(*softened, spread=3), _MATCHED))
+            sketched = warp(ends[key], resized(moved, frame.shape[1::-1], cv2.INTER_NEAREST))
+            distance = _distance(matching.softened(sketched), matching.softened(frame), spread=3)
+            picture = _over(picture, warp(keys[key], moved), _trust(distance, _MATCHED))
 
         flows = motion.at(t)
         first, last = map(warp, keys, flows)

@@ -62,14 +62,9 @@ class VideoModel(Model):
         if np.array_equal(*keys):
             return [Image.fromarray(keys[0]) for _ in range(frames)]
         sketch = self.sketch(keys, frames)
-        return list(
-            map(
-                Image.fromarray,
-                detail.carry(keys, sketch, self.device)
-                if settings.detail
-                else detail.resized_frames(sketch.frames, first.size),
-            )
-        )
+        if not settings.detail:
+            return list(map(Image.fromarray, detail.resized_frames(sketch.frames, first.size)))
+        return list(map(Image.fromarray, detail.carry(keys, sketch, self.device)))
 
     @torch.no_grad()
     def sketch(self, keys: Frames, frames: int) -> detail.Sketch:

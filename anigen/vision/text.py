@@ -20,10 +20,12 @@ class TextEncoder:
         transformers.logging.disable_progress_bar()
         transformers.logging.set_verbosity_error()  # or it lists each weight of the half that is not loaded
         try:
-            kind = transformers.AutoConfig.from_pretrained(name).model_type.removesuffix("_text_model")
+            # An export names its encoder. Left unsaid, transformers would offer to run that repository's code.
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            kind = config.model_type.removesuffix("_text_model")
             if kind not in _CLASSES:
                 raise UserError(f"{setting}={name} is a {kind} model, not CLIP or SigLIP.")
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             network = getattr(transformers, _CLASSES[kind]).from_pretrained(name, use_safetensors=True)
         except (OSError, ValueError, RuntimeError) as error:
             raise UserError(

@@ -54,12 +54,11 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
             return torch.sub(
                 self.text_encoder(tokens.input_ids.to(self.device)).pooler_output[0], self.conditioner.mean
             )
+        tags = self.conditioner.config.tags
         for part in parts:
-            if (
-                tag := part if part in self.conditioner.config.tags else part.replace("_", " ")
-            ) not in self.conditioner.config.tags:
+            if (tag := part if part in tags else part.replace("_", " ")) not in tags:
                 raise ValueError(f'Unknown tag "{part}". pipeline.conditioner.config.tags lists those that it knows.')
-            row[self.conditioner.config.tags.index(tag)] = 1
+            row[tags.index(tag)] = 1
         return row
 
     def _predict(self, z: torch.Tensor, level: torch.Tensor, condition: torch.Tensor) -> torch.Tensor:

@@ -80,6 +80,5 @@ def likest(
     styles, candidates = model.random_styles(_TRIED_PICTURES, tags), components[:_TRIED_COMPONENTS]
     candidates = torch.cat([candidates, -candidates])
     chosen = torch.tensor([i in layers for i in range(styles.shape[1])], device=model.device)[:, None]
-    return candidates[
-        torch.stack([_scores(model, assessor, styles + chosen * each).mean() for each in candidates]).argmax()
-    ]
+    scores = torch.stack([_scores(model, assessor, styles + chosen * each).mean() for each in candidates])
+    return candidates[scores.argmax()]
