@@ -21,8 +21,8 @@ def open_remote(url: str, name: str) -> Dataset:
     remote.check_address(url)
     url = url.rstrip("/")
     if url.endswith(".tar"):
-        found = (remote.listing(part) if "*" in part else [part] for part in braceexpand(url))
-        return _foreign(name, [address for part in found for address in part], url)
+        parts = (remote.listing(part) if "*" in part else [part] for part in braceexpand(url))
+        return _foreign(name, [address for part in parts for address in part], url)
     with tempfile.TemporaryDirectory() as folder:  # these two change in place, and so are read afresh
         for file in (shards.MANIFEST, exclusions.EXCLUSIONS):
             if data := remote.fetch(f"{url}/{file}"):
