@@ -101,6 +101,7 @@ def wandb_logger(settings: Training, folder: Path, run_id: str) -> WandbLogger |
         "config": settings.model_dump(mode="json"),
         "settings": wandb.Settings(console="off", disable_git=True, save_code=False),
     }
-    run = wandb.init(name=folder.name, dir=folder, id=run_id, project=logger.project, **options)
+    # Absolute, since wandb's service may have been started from another folder.
+    run = wandb.init(name=folder.name, dir=folder.absolute(), id=run_id, project=logger.project, **options)
     run.define_metric("*", step_metric="trainer/global_step")  # which holds the images seen
     return WandbLogger(experiment=run)
