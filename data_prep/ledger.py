@@ -189,11 +189,14 @@ class Ledger:
 
     # Reports.
 
-    def sources_with_samples(self) -> int:
-        return int(self._one("SELECT COUNT(DISTINCT name) FROM crops WHERE reason IS NULL"))
+    def sources_with_samples(self) -> list[str]:
+        """The earliest first."""
+        query = "SELECT name FROM crops WHERE reason IS NULL GROUP BY name ORDER BY MIN(rowid)"
+        return [name for (name,) in self._run(query)]
 
-    def signed_names(self) -> int:
-        return int(self._one("SELECT COUNT(DISTINCT name) FROM signatures"))
+    def signed_names(self) -> list[str]:
+        """The earliest first."""
+        return [name for (name,) in self._run("SELECT name FROM signatures GROUP BY name ORDER BY MIN(id)")]
 
     def samples_by_digest(self) -> dict[str, int]:
         query = "SELECT digest, COUNT(*) FROM files JOIN crops USING (name) WHERE crops.reason IS NULL GROUP BY 1"

@@ -186,6 +186,16 @@ def test_whole_scenes_or_sources_are_held_out_from_every_model(split, held):
     assert np.array_equal(open_dataset("out").kept, dataset.kept)
 
 
+@pytest.mark.parametrize("split", ["source", "scene"])
+def test_a_video_that_is_encoded_again_stays_in_its_split(split):
+    for seed in range(2):
+        write_video(f"in/{seed}.mkv", scene(seed, 8))
+    clips("in", split=split, held_out=0.5)
+    write_video("in/1.mkv", scene(1, 10), crf="24")
+    found = [(clip["source"], clip["split"]) for clip in clips("in", split=split, held_out=0.5)]
+    assert found == [("0.mkv", "held_out"), ("1.mkv", "train"), ("1.mkv", "train")]
+
+
 def test_interrupted_or_added_to_it_gives_the_same_clips(monkeypatch):
     for i in range(4):
         write_video(f"in/{i}.mkv", [*scene(2 * i, 5), *scene(2 * i + 1, 5)])

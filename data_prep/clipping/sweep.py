@@ -25,8 +25,8 @@ class Sweep:
     def __init__(self, settings: Clipping, by_source: bool, ledger: Ledger) -> None:
         self._settings, self._by_source, self._ledger = settings, by_source, ledger
         self._tally = Tally("clips", _OVERRIDES)
-        self._groups = ledger.sources_with_samples() if by_source else ledger.signed_names()
-        self._group: object = None  # the latest source or scene to yield a clip
+        groups = ledger.sources_with_samples() if by_source else ledger.signed_names()
+        self._numbers = {group: number for number, group in enumerate(groups)}
 
     def run(self, footage: Sequence[Footage], others: Mapping[str, str]) -> None:
         settings, ledger = self._settings, self._ledger
@@ -73,9 +73,8 @@ class Sweep:
         return f"repeated: from {originals[0]}" if all(originals) else None
 
     def _is_held_out(self, group: str) -> bool:
-        if group != self._group:
-            self._group, self._groups = group, self._groups + 1
-        return clips.is_held_out(self._groups - 1, self._settings.held_out)
+        """A source or a scene keeps its number, so the new clips of a changed file join its old ones' split."""
+        return clips.is_held_out(self._numbers.setdefault(group, len(self._numbers)), self._settings.held_out)
 
 
 def _sample(key: str, cut: Cut, candidate: Candidate, held_out: bool, spool: BinaryIO) -> Sample:
