@@ -81,6 +81,17 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
+def file_digest(path: Path) -> str:
+    """A short name for a file's contents."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def check_apart(source: Path, out: Path) -> None:
+    if out.resolve() == source.resolve() or out.is_file():
+        raise UserError(f"out={out} must be a folder apart from the source.")
+
+
 def cache_folder(*parts: str) -> Path:
     """A place for what can be made again, under ANIGEN_CACHE or the system's cache folder."""
     return Path(os.environ.get("ANIGEN_CACHE") or platformdirs.user_cache_path("anigen"), *parts)

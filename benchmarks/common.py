@@ -1,6 +1,5 @@
 """What the benchmarks share: their folder, the real faces, running commands and reporting figures."""
 
-import csv
 import json
 import os
 import shutil
@@ -13,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+
+from anigen.training.run import Run
 
 WORK = Path(os.environ.get("ANIGEN_BENCHMARKS", "runs/benchmarks")).resolve()
 EXTRACTOR = os.environ.get("ANIGEN_EXTRACTOR", "facebook/dinov2-small")
@@ -60,10 +61,7 @@ def trained(name: str, *settings: object) -> Path:
 
 def rows(folder: Path, column: str) -> list[dict[str, float]]:
     """The rows of a run's metrics.csv that have this column."""
-    with (folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
-        return [
-            {name: float(cell) for name, cell in row.items() if cell} for row in csv.DictReader(file) if row[column]
-        ]
+    return [row for row in Run(folder).metrics() if column in row]
 
 
 def images_per_second(folder: Path) -> float:

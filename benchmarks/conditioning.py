@@ -12,7 +12,8 @@ import torch
 import anigen
 from anigen.data.grids import grid, save_png
 from anigen.data.opening import open_dataset
-from anigen.training.model import Model, to_pictures, to_tensor
+from anigen.data.tensors import to_pictures, to_tensor
+from anigen.training.model import Model
 from benchmarks.common import WORK, evaluate, faces, faces_archive, report, run, trained
 from benchmarks.hair import HairProbe
 

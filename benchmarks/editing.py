@@ -13,8 +13,9 @@ import anigen
 from anigen.commands import runner
 from anigen.data.grids import grid, save_png
 from anigen.data.opening import open_dataset
+from anigen.data.tensors import to_pictures, to_tensor
 from anigen.metrics.adherence import Probe, colours
-from anigen.training.model import Model, to_pictures, to_tensor
+from anigen.training.model import Model
 from benchmarks.common import WORK, faces, report, trained
 from benchmarks.hair import HairProbe
 from benchmarks.stylegan_cpu import split_faces

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 
 from anigen.data.opening import open_dataset
+from anigen.data.tensors import to_float, to_uint8
 from anigen.metrics.evaluation import Evaluator
 from anigen.metrics.features import Extractor
-from anigen.training.model import to_float, to_uint8
 from benchmarks.common import EXTRACTOR, WORK, evaluate, faces_archive, images_per_second, report, rows, run, train
 
 CPU = "trainer.accelerator=cpu"

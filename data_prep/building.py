@@ -12,7 +12,7 @@ from anigen.data import index, shards
 from anigen.data.opening import open_dataset
 from anigen.data.shards import Manifest
 from anigen.errors import UserError
-from anigen.files import digest, locked, write_csv
+from anigen.files import check_apart, digest, locked, write_csv
 from data_prep import report
 from data_prep.ledger import LEDGER, Ledger
 
@@ -70,8 +70,7 @@ def building(
     source: Path, out: Path, resolution: tuple[int, int] | None, recipe: Mapping[str, Any], overwrite: bool
 ) -> Iterator[Build]:
     """The caller fills the ledger and calls `stage`. This then publishes the dataset, and reports on it."""
-    if out.resolve() == source.resolve() or out.is_file():
-        raise UserError(f"out={out} must be a folder apart from the source.")
+    check_apart(source, out)
     with locked(out):
         shards.recover(out)
         old = None if overwrite else _continued(out, resolution, recipe)

@@ -13,7 +13,7 @@ from anigen.commands import usage
 from anigen.data import images
 from anigen.data.sources import open_source
 from anigen.errors import UserError
-from anigen.files import LOCK, atomic, digest, locked, write_csv, write_text
+from anigen.files import LOCK, atomic, check_apart, digest, locked, write_csv, write_text
 from anigen.settings import Settings, UserPath
 from anigen.training import hardware
 from anigen.vision import yolo
@@ -58,8 +58,7 @@ def main(values: dict[str, Any]) -> None:
 
 def _train(settings: Detector, source: Path) -> None:
     out, work = settings.out, settings.out / _WORK
-    if out.resolve() == source.resolve():
-        raise UserError(f"out={out} must be a folder apart from the source.")
+    check_apart(source, out)
     size = settings.size or (256 if hardware.pick_device(settings.device).type == "cpu" else 640)
     with open_source(source, skip=out) as entries:
         annotated = read_annotations(entries, settings.labels, "labels")
@@ -69,21 +68,9 @@ def _train(settings: Detector, source: Path) -> None:
         ]
         classes = [settings.kind if label == ONLY_CLASS else label for label in annotated.labels]
         start = settings.init and Weights(str(settings.init), "init")
-        job = digest(
-            [
-                [(entry.name, entry.size, annotated.by_picture.get(entry.name)) for entry in pictures],
-                [
-                    classes,
-                    size,
-                    start and start.identity(),
-                    settings.model,
-                    settings.epochs,
-                    settings.batch,
-                    settings.seed,
-                ],
-            ]
-        )
-        if _claim(settings, job):
+        boxes = [(entry.name, entry.size, annotated.by_picture.get(entry.name)) for entry in pictures]
+        recipe = settings.model, settings.epochs, settings.batch, settings.seed
+        if _claim(settings, digest([boxes, [classes, size, start and start.identity(), *recipe]])):
             counts = stage(pictures, annotated, classes, work / "data", size)
             options = {"epochs": settings.epochs, "imgsz": size, "batch": settings.batch, "seed": settings.seed}
             # One update for each batch: its default, one for 64 pictures, suits far larger sets.

@@ -11,9 +11,9 @@ import anigen
 from anigen.data.drawings import HAIR_COLOURS
 from anigen.data.opening import open_dataset
 from anigen.data.tags import Vocabulary
+from anigen.data.tensors import to_float
 from anigen.diffusion import augment, config, sampling, schedule
 from anigen.diffusion.model import DiffusionModel
-from anigen.training.model import to_float
 from tests.helpers import assert_same_training, command, table, train, write_drawings
 
 

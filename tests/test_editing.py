@@ -10,10 +10,10 @@ from PIL import Image
 
 import anigen
 from anigen.data.drawings import draw_figure
+from anigen.data.tensors import to_tensor
 from anigen.metrics.fidelity import psnr
 from anigen.stylegan.editing import linear, stored
 from anigen.stylegan.editing.assessor import relativistic_hinge
-from anigen.training.model import to_tensor
 from anigen.vision.boxes import Box, Detection
 from anigen.vision.cascade import Cascade
 from tests.helpers import command, refused, train_gan

@@ -203,7 +203,7 @@ def test_a_text_encoders_own_code_is_never_offered(monkeypatch):
     config = {"model_type": "custom", "auto_map": {"AutoConfig": "own.Config"}}
     write_files("encoder", {"config.json": json.dumps(config), "own.py": "import os; os.mkdir('ran')"})
     monkeypatch.setattr("builtins.input", lambda _: pytest.fail("it asked whether to run the code"))
-    with pytest.raises(anigen.UserError, match="Cannot load the text encoder"):
+    with pytest.raises(anigen.UserError, match="Cannot load text_encoder="):
         TextEncoder("encoder", "text_encoder")
     assert not Path("ran").exists()
 

@@ -12,8 +12,8 @@ from PIL import Image
 import anigen
 from anigen.data.dataset import Dataset
 from anigen.data.opening import open_dataset
+from anigen.data.tensors import to_float
 from anigen.metrics.outliers import Mahalanobis, NeighbourDistance
-from anigen.training.model import to_float
 from anigen.training.ranking import Scorer
 from tests import foreign_files
 from tests.helpers import (

@@ -15,6 +15,7 @@ from anigen.diffusion.module import DiffusionModule
 from anigen.files import locked
 from anigen.training import hardware
 from anigen.training.journal import Journal
+from anigen.training.run import Run
 from tests.helpers import (
     MakesFolder,
     assert_same_training,
@@ -194,7 +195,7 @@ def test_a_run_replaces_nothing_of_the_users(dataset, trained):
 
 
 def test_rows_wait_while_a_spreadsheet_holds_the_metrics(monkeypatch):
-    journal = Journal(Path(), 0, None)
+    journal = Journal(Run(Path()), 0, None)
     journal.record({"kimg": 1, "loss": 3})
     with monkeypatch.context() as patch:
         patch.setattr(Path, "open", mock.Mock(side_effect=PermissionError))

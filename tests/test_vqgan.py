@@ -8,9 +8,9 @@ from torchmetrics.functional.image import structural_similarity_index_measure
 
 import anigen
 from anigen.data.opening import open_dataset
+from anigen.data.tensors import to_tensor
 from anigen.metrics import fidelity, perceptual
 from anigen.training import tracing
-from anigen.training.model import to_tensor
 from anigen.video.vqgan.module import VqganModule
 from anigen.video.vqgan.quantisers import Codebook, Fsq, usage
 from tests.helpers import assert_same_training, command, progress, refused, table, train_vqgan

@@ -9,10 +9,12 @@ from PIL import Image
 from anigen.commands import outputs
 from anigen.commands.loading import ModelCommand
 from anigen.data.grids import labelled_grid
+from anigen.data.tensors import to_pictures
 from anigen.errors import UserError
 from anigen.files import digest
-from anigen.training.model import Figure, Model, parse_seeds, to_pictures
+from anigen.training.model import Figure, Model
 from anigen.training.run import Run
+from anigen.training.seeds import parse_seeds
 
 _TEXTS = "prompt", "negative", "edit"  # whose values hold commas, and so are parted by bars
 _MOST_CELLS = 1024

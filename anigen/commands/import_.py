@@ -6,12 +6,12 @@ from typing import Any
 from anigen import api
 from anigen.commands import usage
 from anigen.data.grids import grid, save_png
+from anigen.data.tensors import to_pictures
 from anigen.errors import UserError
 from anigen.files import atomic, locked, write_text
 from anigen.settings import Settings, UserPath, sides
 from anigen.training import export
 from anigen.training.card import model_card, parameter_count
-from anigen.training.model import to_pictures
 from anigen.training.run import Run
 
 log = logging.getLogger(__name__)

@@ -13,6 +13,7 @@ from anigen.commands import outputs, usage
 from anigen.commands.finding import Finder
 from anigen.commands.loading import ModelCommand
 from anigen.data import images
+from anigen.data.tensors import to_float, to_pictures, to_tensor
 from anigen.errors import UserError
 from anigen.files import locked
 from anigen.metrics.fidelity import psnr
@@ -21,7 +22,6 @@ from anigen.settings import UserPath
 from anigen.stylegan.editing import projection, stored
 from anigen.stylegan.model import StyleGanModel
 from anigen.training import hardware
-from anigen.training.model import to_float, to_pictures, to_tensor
 from anigen.vision.boxes import Box
 
 log = logging.getLogger(__name__)

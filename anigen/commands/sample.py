@@ -22,8 +22,9 @@ from anigen.errors import UserError
 from anigen.files import locked
 from anigen.settings import Probability, UserPath
 from anigen.training import hardware
-from anigen.training.model import Figure, Model, parse_seeds
+from anigen.training.model import Figure, Model
 from anigen.training.ranking import Scorer
+from anigen.training.seeds import parse_seeds
 from anigen.training.settings import Score
 from anigen.vision.upscaler import Upscaler
 from anigen.vision.weights import Weights
@@ -67,8 +68,7 @@ def main(values: dict[str, Any]) -> None:
             if unused := [name for name in _NOT_FOR_SHOTS if getattr(settings, name)]:
                 raise UserError(f"{unused[0]}= has no effect on the frames between key frames. Leave it out.")
             return shots.write_shot(model, options, settings.out, settings.overwrite)
-        if not model.seeded:
-            raise UserError(f"A {model.family} model draws nothing from seeds. {model.summary}")
+        model.check_seeded()
         _sample(model, seeds, settings, options)
 
 
@@ -81,12 +81,12 @@ def _sample(model: Model, seeds: list[int], settings: Sample, options: Mapping[s
     if (settings.mask or settings.region) and not settings.image:
         raise UserError("mask= and region= repaint part of a picture. Name it with image=.")
 
-    figure = model.figure(settings.prompt, seeds, **options)
+    figure: Figure | None
     if settings.rows or settings.columns:
         axes, fixed = (settings.rows, settings.columns), {"prompt": settings.prompt, **options}
         figure, varied = comparison.compare(settings, model, axes, fixed, seeds, finish)
         parameters |= varied
-    elif figure and upscaler:
+    elif (figure := model.figure(settings.prompt, seeds, **options)) and upscaler:
         raise UserError("upscaler= takes single pictures, and rows= and columns=, but not this figure.")
     if figure:
         if dropping or settings.keep or settings.image:

@@ -33,7 +33,9 @@ def training_judge(
             )
         return lambda *_: {}
     watch = CopyWatch(dataset)
-    evaluator = Evaluator(dataset, Extractor(settings.extractor, device)) if settings.count else None
+    evaluator = None
+    if settings.count:
+        evaluator = Evaluator(dataset, Extractor(settings.extractor, device, "evaluate.extractor"))
 
     def judge(model: Model, previews: Tensor) -> dict[str, Any]:
         scores = score(model, evaluator, settings.count, {}).scores if evaluator else watch(previews)

@@ -31,7 +31,7 @@ class Shot(Settings):
     first: UserPath | None = None
     last: UserPath | None = None
     keys: UserPath | None = None
-    frames: int = Field(8, ge=1, le=1000)
+    frames: int = 8
     fps: int = Field(24, ge=1, le=50)
     hold: int = Field(2, ge=1, le=100)
 

@@ -4,7 +4,6 @@ A fresh process is given its job's settled values and nothing else. So a crash e
 Lightning starts from its command line all train the same one.
 """
 
-import csv
 import json
 import logging
 import math
@@ -24,6 +23,7 @@ from anigen.data.grids import labelled_grid, save_png
 from anigen.errors import UserError
 from anigen.files import digest, write_csv, write_text
 from anigen.settings import reduced
+from anigen.training.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -92,14 +92,12 @@ def _train(values: Mapping[str, Any]) -> int:
 
 def _score(folder: Path, metric: str | None) -> tuple[str | None, float | None]:
     """The latest value in the job's metrics."""
-    if not (table := folder / "metrics.csv").exists():
+    if not (latest := {name: value for row in Run(folder).metrics() for name, value in row.items()}):
         return None, None
-    with table.open(encoding="utf-8", newline="") as file:
-        latest = {name: cell for row in csv.DictReader(file) for name, cell in row.items() if cell}
     if metric and metric not in latest:
         log.warning(f"{folder.name} has no {metric} to rank by, only {', '.join(latest)}.")
     name = next((name for name in ([metric] if metric else _USUAL) if name in latest), None)
-    return name, float(latest[name]) if name else None
+    return name, latest[name] if name else None
 
 
 def summarise() -> None:

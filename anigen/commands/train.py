@@ -154,7 +154,7 @@ def _start(settings: Training, device: torch.device) -> tuple[Training, Dataset,
     if init:
         model.adopt(init)
     else:
-        recipe.fill(model)
+        recipe.fill(model, device)
     return settings.model_copy(update=chosen), dataset, model
 
 

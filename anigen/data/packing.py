@@ -24,7 +24,7 @@ from anigen.data.sources import file_entry, open_files, open_source
 from anigen.data.tagging import Tagging
 from anigen.data.tally import Tally, rule_of
 from anigen.errors import UserError
-from anigen.files import digest, locked, write_csv
+from anigen.files import check_apart, digest, locked, write_csv
 from anigen.settings import Resolution, UserPath, sides
 from anigen.workers import bundles, core_count
 
@@ -55,8 +55,7 @@ def pack(
     cluster: str | None = None,
 ) -> Manifest:
     """Make `out` the dataset of `source`. Without `overwrite`, no sample or file already there is lost."""
-    if out.resolve() == source.resolve() or out.is_file():
-        raise UserError(f"out={out} must be a folder apart from the source.")
+    check_apart(source, out)
     with open_source(source, skip=out) as entries, locked(out):
         table = file_entry(packing.tags) if packing.tags else None
         with open_files(packing.metadata) as metadata:

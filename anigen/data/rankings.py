@@ -1,7 +1,6 @@
 """ranking.csv and the note of what it ranked, and lists of decisions to keep or drop."""
 
 import csv
-import hashlib
 import itertools
 import json
 from collections.abc import Iterable, Sequence
@@ -12,7 +11,7 @@ from anigen.data import tag_files
 from anigen.data.dataset import Dataset
 from anigen.data.images import Unusable
 from anigen.errors import UserError, check_format
-from anigen.files import write_csv, write_text
+from anigen.files import file_digest, write_csv, write_text
 
 FORMAT = 1
 RANKING = "ranking.csv"
@@ -28,14 +27,10 @@ class Ranking:
         """Returns its id. The note beside it names the table by its hash, so neither can pass with another."""
         rows = ((*dataset.identity(i), round(score, 4)) for i, score in zip(self.samples, self.scores, strict=True))
         write_csv(path, rows, header=("key", "source", "score"))
-        note = {"format": FORMAT, "id": _hash(path), "dataset": dataset.contents, "samples": len(self.samples)}
+        identity = file_digest(path)
+        note = {"format": FORMAT, "id": identity, "dataset": dataset.contents, "samples": len(self.samples)}
         write_text(path.with_suffix(".json"), json.dumps(note | self.method, indent=1))
-        return _hash(path)
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return identity
 
 
 def is_ours(path: Path) -> bool:
@@ -52,7 +47,7 @@ def read_note(path: Path, dataset: Dataset) -> tuple[str, int]:
     try:
         note = json.loads(path.with_suffix(".json").read_bytes())
         check_format(note["format"], FORMAT, path)
-        if note["id"] != _hash(path):
+        if note["id"] != file_digest(path):
             raise UserError(f"{path} has been changed since it was written. {again} Your own choices go in list=.")
         if note["dataset"] != dataset.contents:
             raise UserError(f"{path} is older than the contents of {dataset.name}, or ranks another dataset. {again}")

@@ -4,24 +4,25 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from PIL import Image
 from torch import Tensor
 
 from anigen.data.tags import Vocabulary, split
+from anigen.data.tensors import to_pictures, to_uint8
 from anigen.diffusion import augment, geometry, sampling, schedule
 from anigen.diffusion.config import Config
 from anigen.diffusion.denoiser import Denoiser
 from anigen.diffusion.repainting import Canvas
 from anigen.errors import UserError
 from anigen.training import hardware
-from anigen.training.model import Model, Seeds, parse_seeds, to_pictures, to_uint8
+from anigen.training.model import Model
+from anigen.training.seeds import Seeds, parse_seeds
 from anigen.vision.text import TextEncoder
 from anigen.workers import chunks
 
-_BULK_PIXELS = {"cpu": 2**15, "cuda": 2**19, "mps": 2**17}  # in one batch, when `batch` is None
 # The λ at which sampling starts. Below the second, dividing by α turns an ε-model's errors into noise.
 _LOWEST, _EPSILON_LOWEST = -12, -5.1
 _TEXT_LENGTH = 2
@@ -31,7 +32,8 @@ _RESAMPLES = 3  # at each level, when repainting
 class DiffusionModel(Model):
     family = "diffusion"
     Sampling = sampling.Sampling
-    unguided: Mapping[str, Any] = {"guidance": 1}  # type: ignore[misc]
+    unguided: ClassVar[Mapping[str, Any]] = {"guidance": 1}
+    bulk_pixels: ClassVar[Mapping[str, int]] = {"cpu": 2**15, "cuda": 2**19, "mps": 2**17}
     formats = ("diffusers",)
     text_mean: Tensor
     text_spread: Tensor
@@ -121,8 +123,7 @@ class DiffusionModel(Model):
         if settings.view != sampling.WHOLE and not self.settings.geometry:
             raise UserError("view= needs a model that was trained with model.geometry=true.")
         negative = self.parse(settings.negative)
-        bulk = max(1, _BULK_PIXELS[self.device.type] // math.prod(self.resolution))
-        batch = settings.batch or min(bulk, len(seeds))
+        batch = settings.batch or min(self.bulk, len(seeds))
         # Python is what limits small batches. A large one gains nothing from a graph, and would pin its memory.
         network = self._replayed if self.device.type == "cuda" and settings.batch else self._network
         return (

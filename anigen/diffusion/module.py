@@ -13,16 +13,16 @@ from torch import Tensor
 from anigen.data import images
 from anigen.data.dataset import Dataset
 from anigen.data.images import Place
+from anigen.data.tensors import to_float
 from anigen.diffusion import augment, config, geometry, schedule
 from anigen.diffusion.captions import WORDINGS, Embeddings
 from anigen.diffusion.model import DiffusionModel
 from anigen.errors import UserError
-from anigen.training import hardware, prompts
-from anigen.training.ema import Ema, power_decay
+from anigen.training import prompts
 from anigen.training.fast_step import Batch, Form, Phase, Statistics
-from anigen.training.model import Model, to_float
-from anigen.training.module import TrainingModule, inherit
-from anigen.training.optimizers import rate_factor, with_muon
+from anigen.training.model import Model
+from anigen.training.module import inherit
+from anigen.training.optimising import OptimisingModule
 from anigen.training.settings import Recipe, Size, Training
 from anigen.vision.text import TextEncoder
 
@@ -30,17 +30,14 @@ _REGIONS = {"hands": ["hands"], "faces": ["faces"], "both": ["hands", "faces"]}
 _SEARCHED = 5000  # samples, for any box
 
 
-class DiffusionModule(TrainingModule):
+class DiffusionModule(OptimisingModule):
     largest: ClassVar[Mapping[Size, int]] = {"tiny": 64, "small": 128, "base": 256}
     model: DiffusionModel
-    rate: Tensor
+    config: config.Config
     log_snr: Tensor
 
     def __init__(self, model: DiffusionModel, settings: Training, dataset: Dataset, form: Form) -> None:
-        super().__init__(model, settings, dataset, form)
-        self.config = model.settings
-        self.ema = Ema(model) if self.config.ema_gamma else None
-        self.register_buffer("rate", torch.zeros(()), persistent=False)
+        super().__init__(model, settings, dataset, form, model.settings)
         self.register_buffer("log_snr", model.log_snr.float(), persistent=False)
         if settings.trainer.gradient_checkpointing:
             model.denoiser.unet.enable_gradient_checkpointing()
@@ -67,29 +64,17 @@ class DiffusionModule(TrainingModule):
         if settings.region_weight > 1:
             _check_boxes(dataset, _REGIONS[settings.regions])
 
-        def fill(model: DiffusionModel) -> None:
+        def fill(model: DiffusionModel, device: torch.device) -> None:
             if encoder:
-                encoder.network.to(hardware.pick_device())
+                encoder.network.to(device)
                 model.text_mean, model.text_spread = Embeddings.of(dataset, encoder).spread()
 
         max_tags = 0 if encoder else settings.max_tags
         return replace(recipe, model=settings.model_dump(mode="json"), max_tags=max_tags, fill=fill)
 
-    @property
-    def averaged(self) -> Model:
-        return self.ema.average if self.ema else self.model
-
     def phases(self) -> list[Phase]:
-        settings, denoiser = self.config, self.model.denoiser
-        matrices = denoiser.hidden_matrices() if settings.optimizer == "muon" else []
-        optimizers = with_muon(denoiser.parameters(), matrices, self.rate, settings.betas, settings.weight_decay)
-        return [Phase("loss", self, self.loss, optimizers, self._average)]
-
-    def schedule(self, images: int) -> None:
-        settings, step = self.config, images // self.batch_size + 1
-        self.rate.fill_(settings.lr * rate_factor(step, settings.warmup_steps, settings.decay_steps))
-        if self.ema:
-            self.ema.decay.fill_(power_decay(step, settings.ema_gamma))
+        optimizers = self.optimizers_for(self.model.denoiser.hidden_matrices(), self.config.weight_decay)
+        return [Phase("loss", self, self.loss, optimizers, self.after_update)]
 
     def draw(self, count: int, phase: str) -> Batch:
         settings, device = self.config, self.device
@@ -151,10 +136,6 @@ class DiffusionModule(TrainingModule):
     @functools.cached_property
     def _texts(self) -> Embeddings | None:
         return Embeddings.of(self.dataset, self.model.text_encoder()) if self.config.text else None
-
-    def _average(self, _: Statistics) -> None:
-        if self.ema:
-            self.ema.update(self.model)
 
 
 def weighted_mean(errors: Tensor, regions: Tensor, weight: float) -> Tensor:

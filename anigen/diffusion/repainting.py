@@ -5,9 +5,9 @@ from PIL import Image, ImageFilter
 from torch import Tensor
 
 from anigen.data import images
+from anigen.data.tensors import to_float, to_tensor
 from anigen.errors import UserError
 from anigen.settings import sides
-from anigen.training.model import to_float, to_tensor
 
 
 class Canvas:

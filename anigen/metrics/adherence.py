@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anigen.data.tags import Vocabulary
+from anigen.training.optimizers import minimised
 
 _MOST_TAGS, _LEAST_PICTURES = 256, 20  # of a tag that is probed
 _HELD_OUT = 5  # every fifth real picture
@@ -53,15 +54,8 @@ class Probe:
         return float(shares[counts > 0].mean()) if counts.any() else None
 
 
-@torch.enable_grad()
 def _logistic_regression(x: Tensor, y: Tensor) -> Tensor:
-    weights = torch.zeros(x.shape[1], y.shape[1], requires_grad=True)
-    optimizer = torch.optim.LBFGS([weights], max_iter=100, line_search_fn="strong_wolfe")
+    def loss(weights: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(x @ weights, y) * y.shape[1] + _DECAY * weights.square().sum()
 
-    def loss() -> Tensor:
-        value = F.binary_cross_entropy_with_logits(x @ weights, y) * y.shape[1] + _DECAY * weights.square().sum()
-        (weights.grad,) = torch.autograd.grad(value, weights)
-        return value.detach()
-
-    optimizer.step(loss)
-    return weights.detach()
+    return minimised(loss, torch.zeros(x.shape[1], y.shape[1]), 100)

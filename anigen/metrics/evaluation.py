@@ -16,6 +16,7 @@ from tqdm import tqdm
 from anigen.data.dataset import Dataset
 from anigen.data.grids import grid
 from anigen.data.sampler import Sampler
+from anigen.data.tensors import to_array, to_tensor
 from anigen.errors import UserError
 from anigen.files import atomic, cache_folder, digest
 from anigen.metrics import distribution
@@ -49,7 +50,7 @@ class Evaluator:
         return [self._dataset.index.tags(self._references[i]) for i in chosen]
 
     def __call__(self, batches: Iterable[Tensor], count: int, prompted: bool = False) -> Report:
-        """Score `count` uint8 pictures, in batches (B, 3, H, W), and were drawn from `prompts` if `prompted`."""
+        """Score `count` uint8 pictures, in batches (B, 3, H, W). If `prompted`, they were drawn from `prompts`."""
         dataset, device = self._dataset, self._extractor.device
         real = self._real_features
         pictures = torch.cat([batch.cpu() for batch in _shown(batches, "Sampling", count)])
@@ -86,7 +87,7 @@ class Evaluator:
         }
         order = samples.distances[:, 0].argsort()[:_PAIRS]
         matches, _ = dataset.read(samples.samples[order, 0].tolist())
-        pairs = zip(pictures[order].permute(0, 2, 3, 1).numpy(), matches, strict=True)
+        pairs = zip(to_array(pictures[order]), matches, strict=True)
         sheet = grid([Image.fromarray(picture) for pair in pairs for picture in pair], columns=8)
         return Report({name: round(value, 4) for name, value in scores.items()} | {"method": method}, sheet)
 
@@ -135,7 +136,7 @@ def memorises(copies: float) -> bool:
 
 
 def _pictures(dataset: Dataset, samples: Sequence[int]) -> Iterator[tuple[Tensor, list[int]]]:
-    return ((torch.from_numpy(chunk).permute(0, 3, 1, 2), read) for chunk, read in dataset.scan(samples))
+    return ((to_tensor(chunk), read) for chunk, read in dataset.scan(samples))
 
 
 def _thumbnails(dataset: Dataset, samples: Sequence[int]) -> Iterator[tuple[Tensor, list[int]]]:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anigen.errors import UserError
+from anigen.vision import hub
 
 _SIDE = 224
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
@@ -15,21 +15,8 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 class Extractor:
     """`name` is a DINOv2 model on the Hugging Face Hub, or a folder that holds one."""
 
-    def __init__(self, name: str, device: torch.device) -> None:
-        import transformers
-
-        transformers.logging.disable_progress_bar()
-        try:
-            network, loading = transformers.Dinov2Model.from_pretrained(
-                name, use_safetensors=True, output_loading_info=True
-            )
-        except (OSError, ValueError, RuntimeError) as error:
-            raise UserError(
-                f"Cannot load the extractor {name}: {str(error).splitlines()[0]}\n"
-                "It is downloaded on first use. Without a connection, name a folder that holds a copy."
-            ) from None
-        if loading["missing_keys"]:
-            raise UserError(f"The extractor {name} is not a DINOv2 model. Use one such as facebook/dinov2-small.")
+    def __init__(self, name: str, device: torch.device, setting: str = "extractor") -> None:
+        network = hub.network("Dinov2Model", name, setting)
         self.name, self.device = name, device
         self._dtype = torch.float16 if device.type == "cuda" else torch.float32
         self._network = network.to(device, self._dtype).eval().requires_grad_(False)

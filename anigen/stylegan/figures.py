@@ -10,10 +10,12 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from torch import Tensor
 
 from anigen.data.grids import grid
+from anigen.data.tensors import to_pictures
 from anigen.errors import UserError
 from anigen.settings import Settings, UserPath
 from anigen.stylegan.editing import stored
-from anigen.training.model import Figure, Loop, parse_seeds, to_pictures
+from anigen.training.model import Figure, Loop
+from anigen.training.seeds import parse_seeds
 
 if TYPE_CHECKING:
     from anigen.stylegan.model import StyleGanModel

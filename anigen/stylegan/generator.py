@@ -70,6 +70,10 @@ class Generator(nn.Module):
         self.to_rgb = nn.ModuleList(ToRGB(width, config) for width in widths)
         self.noise_sizes = [conv.get_buffer("noise").numel() for conv in self.convs]
 
+    def mask(self, layers: Sequence[int]) -> Tensor:
+        """(styles, 1): true for the styles of those layers."""
+        return torch.tensor([[i in layers] for i in range(self.styles)], device=self.const.device)
+
     def forward(self, styles: Tensor, noise: Tensor | None = None, dtype: torch.dtype | None = None) -> Tensor:
         """Styles (B, styles, w_dim) to pictures (B, 3, H, W), with `dtype` for the activations.
 

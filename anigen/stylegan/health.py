@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from anigen.data.dataset import Dataset
+from anigen.data.tensors import to_tensor
 from anigen.metrics.neighbours import thumbnails
 from anigen.stylegan.config import Config
 from anigen.training.model import Model
@@ -28,7 +29,7 @@ def check_diversity(model: Model, dataset: Dataset, steps: int) -> float:
     reals, samples = dataset.read(dataset.subset(_COMPARED))
     tags = [dataset.index.tags(i) for i in samples]
     fakes = torch.cat(list(model.generate(range(len(tags)), tags, {"batch": None})))
-    usual = spacing(torch.from_numpy(reals).permute(0, 3, 1, 2))
+    usual = spacing(to_tensor(reals))
     diversity = spacing(fakes) / usual if 0 < usual < torch.inf else 1.0
     if diversity < _COLLAPSED and steps >= _SETTLING_STEPS:
         log.warning(

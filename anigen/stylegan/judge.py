@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from anigen.data.tensors import to_float
 from anigen.stylegan.discriminator import GROUP, Discriminator, minibatch_stddev
-from anigen.training.model import Critique, to_float
+from anigen.training.model import Critique
 
 
 class Judge:

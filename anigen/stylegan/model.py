@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from anigen.data.tags import Vocabulary
+from anigen.data.tensors import to_uint8
 from anigen.errors import UserError
 from anigen.files import digest
 from anigen.settings import Settings, sides
@@ -18,10 +19,10 @@ from anigen.stylegan.discriminator import Discriminator
 from anigen.stylegan.editing import stored
 from anigen.stylegan.generator import Generator
 from anigen.stylegan.judge import Judge
-from anigen.training.model import Critic, Figure, Model, Seeds, parse_seeds, to_uint8
+from anigen.training.model import Critic, Figure, Model
+from anigen.training.seeds import Seeds, parse_seeds
 from anigen.workers import chunks
 
-_BULK_PIXELS = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}  # in one batch, when `batch` is None
 _PROBES = 256  # latents whose mean style is the centre for a prompt
 
 
@@ -30,7 +31,7 @@ class StyleGanModel(Model):
 
     family = "stylegan"
     Sampling = figures.Sampling
-    unguided: Mapping[str, Any] = {"truncation": 1}  # type: ignore[misc]
+    unguided: ClassVar[Mapping[str, Any]] = {"truncation": 1}
     formats = ("onnx",)
     summary = "A StyleGAN2 for anigen: the generator, and its discriminator where there is one."
 
@@ -138,7 +139,7 @@ class StyleGanModel(Model):
     @torch.no_grad()
     def render(self, styles: Iterable[Tensor], batch: int | None = None) -> Iterator[Tensor]:
         """Batches of uint8 pictures, one for each of `styles`."""
-        batch = batch or max(1, _BULK_PIXELS[self.device.type] // math.prod(self.resolution))
+        batch = batch or self.bulk
         for part in chunks(styles, batch):
             # Kernels round differently at different batch sizes, so a short batch is filled up.
             yield to_uint8(self.generator(torch.stack([*part, *part[-1:] * (batch - len(part))])))[: len(part)]

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anigen.data.dataset import Dataset
+from anigen.data.tensors import to_float
 from anigen.errors import UserError
 from anigen.stylegan import augment, health, recipes
 from anigen.stylegan.config import Architecture, Config
@@ -21,7 +22,7 @@ from anigen.stylegan.model import StyleGanModel
 from anigen.training import hardware, prompts
 from anigen.training.ema import update_average
 from anigen.training.fast_step import Batch, Form, Phase, Statistics
-from anigen.training.model import Model, to_float
+from anigen.training.model import Model
 from anigen.training.module import TrainingModule, inherit
 from anigen.training.optimizers import adamw
 from anigen.training.settings import Recipe, Size, Training
@@ -122,11 +123,11 @@ class StyleGanModule(TrainingModule):
         share = lazy_every / (lazy_every + 1) if lazy_every else 1
         return adamw(parameters, torch.tensor(rate * share, device=self.device), (0.0, 0.99**share), weight_decay=0)
 
-    def schedule(self, images: int) -> None:
-        config = self.config
+    def schedule(self, step: int) -> None:
+        config, images = self.config, (step - 1) * self.batch_size
         half_life = min(1000 * config.ema_kimg, config.ema_ramp * images if config.ema_ramp else torch.inf)
         self.ema_decay.fill_(0.5 ** (self.batch_size / half_life) if half_life else 0)
-        self.ada_due.fill_((images // self.batch_size + 1) % _ADA_INTERVAL == 0)
+        self.ada_due.fill_(step % _ADA_INTERVAL == 0)
 
     def draw(self, count: int, phase: str) -> Batch:
         config, device, generator = self.config, self.device, self.generator
@@ -177,7 +178,7 @@ class StyleGanModule(TrainingModule):
 
     def inspect(self) -> dict[str, float]:
         health.check_augmentation(float(self.p), float(self.real_sign), self.config)
-        return {"diversity": health.check_diversity(self.model, self.dataset, self.clock.images // self.batch_size)}
+        return {"diversity": health.check_diversity(self.model, self.dataset, self.steps_taken)}
 
     def _tags(self, batch: Batch) -> Tensor:
         """Fakes take the tags of the real pictures beside them."""

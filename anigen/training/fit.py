@@ -64,7 +64,7 @@ def fit(
     settings, clock = module.settings, module.clock
     first = is_first_rank(settings)
     logger = wandb_logger(settings, run.folder, identity["id"]) if first else None
-    journal = Journal(run.folder, clock.kimg, logger) if first else None
+    journal = Journal(run, clock.kimg, logger) if first else None
     snapshots = Snapshots(module, run, journal, judge) if journal and judge else None
     progress = Progress(module, journal)
     keeper = Keeper(module, run, identity, progress, snapshots)

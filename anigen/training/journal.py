@@ -12,6 +12,7 @@ from pytorch_lightning.loggers import WandbLogger
 
 from anigen.errors import UserError
 from anigen.files import atomic, write_csv
+from anigen.training.run import Run
 from anigen.training.settings import Training
 
 _CLOCK = ("kimg", "seconds")
@@ -21,21 +22,21 @@ _CURVE_POINTS = 500
 class Journal:
     """Rows of numbers, each at some kimg. Not every row has every column."""
 
-    def __init__(self, folder: Path, kimg: float, wandb: WandbLogger | None) -> None:
+    def __init__(self, run: Run, kimg: float, wandb: WandbLogger | None) -> None:
         """Rows after `kimg` are dropped: the run was killed before it saved that work, and will do it again."""
-        self._table, self._curves, self._wandb = folder / "metrics.csv", folder / "curves.png", wandb
+        self._run, self._wandb = run, wandb
         self._columns: list[str] = list(_CLOCK)
         self._unwritten: list[dict[str, float]] = []
-        self._rewrite([row for row in self._read() if row["kimg"] <= kimg])
+        self._rewrite([row for row in self._run.metrics() if row["kimg"] <= kimg])
 
     def record(self, row: Mapping[str, float]) -> None:
         self._unwritten.append(dict(row))
         with contextlib.suppress(PermissionError):  # Excel locks a file that it shows; the rows wait
             if all(set(waiting) <= set(self._columns) for waiting in self._unwritten):
-                with self._table.open("a", encoding="utf-8", newline="") as file:
+                with self._run.table.open("a", encoding="utf-8", newline="") as file:
                     csv.DictWriter(file, self._columns, lineterminator="\n").writerows(self._unwritten)
             else:
-                self._rewrite([*self._read(), *self._unwritten])
+                self._rewrite([*self._run.metrics(), *self._unwritten])
             self._unwritten = []
         if self._wandb:
             self._wandb.log_metrics(row, step=round(row["kimg"] * 1000))
@@ -47,7 +48,7 @@ class Journal:
     def plot(self) -> None:
         from matplotlib.figure import Figure
 
-        rows = [*self._read(), *self._unwritten]
+        rows = [*self._run.metrics(), *self._unwritten]
         if not (names := [name for name in _columns(rows) if name not in _CLOCK]):
             return
         across = min(3, len(names))
@@ -62,21 +63,12 @@ class Journal:
             axes.plot(kimg, values, marker="." if len(kimg) < 30 else None)
             axes.set_yscale("log" if values.max() > 4 * values.min() > 0 else "linear")
             axes.grid(alpha=0.3, which="both")
-        with atomic(self._curves) as file:
+        with atomic(self._run.folder / "curves.png") as file:
             figure.savefig(file, format="png")
-
-    def _read(self) -> list[dict[str, float]]:
-        text = self._table.read_text(encoding="utf-8-sig") if self._table.exists() else ""
-        whole_lines = text.split("\n")[:-1]  # a kill can cut the last one
-        try:
-            rows = [{name: float(cell) for name, cell in row.items() if cell} for row in csv.DictReader(whole_lines)]
-        except (TypeError, ValueError):
-            raise UserError(f"{self._table} is not as the run wrote it. Move it away to start a new one.") from None
-        return [row for row in rows if "kimg" in row]
 
     def _rewrite(self, rows: list[dict[str, float]]) -> None:
         columns = _columns(rows)
-        write_csv(self._table, ([row.get(name) for name in columns] for row in rows), header=columns)
+        write_csv(self._run.table, ([row.get(name) for name in columns] for row in rows), header=columns)
         self._columns = columns
 
 

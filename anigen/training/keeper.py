@@ -55,7 +55,7 @@ class Keeper(pl.Callback):
         save = clock.seconds - self._saved_at >= 60 * module.settings.save_minutes
         due = [self.signal, int(clock.finished), int(snapshot), int(save)]
         if trainer.world_size > 1:
-            if clock.images // module.batch_size % _AGREE_STEPS and clock.images_left > 0:
+            if module.steps_taken % _AGREE_STEPS and clock.images_left > 0:
                 return
             due = module.all_gather(torch.tensor(due)).amax(0).tolist()  # type: ignore[union-attr]
         if not any(due):

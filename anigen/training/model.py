@@ -1,28 +1,24 @@
 """What every trained model offers, whatever its family."""
 
 import functools
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
 from anigen.data.dataset import Dataset
 from anigen.data.tags import Vocabulary
+from anigen.data.tensors import to_pictures
 from anigen.errors import UserError
 from anigen.settings import Settings
 from anigen.training.graphs import Replayed
-
-Seeds = int | str | Iterable[int]
-MAX_SEED = 2**32 - 1  # torch's CPU generator ignores higher bits
-MAX_SEEDS = 1_000_000
+from anigen.training.seeds import Seeds, parse_seeds
 
 
 @dataclass(frozen=True)
@@ -69,6 +65,7 @@ class Model(nn.Module):
     unguided: ClassVar[Mapping[str, Any]]  # the options that sample the learned distribution as it is
     summary: ClassVar[str]  # for the model card
     formats: ClassVar[Sequence[str]] = ()  # of `portable`, the usual one first
+    bulk_pixels: ClassVar[Mapping[str, int]] = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}
     seeded: ClassVar[bool] = True  # draws from seeds; otherwise from pictures, and so has answers to `compare` with
 
     def __init__(self, config: Mapping[str, Any], resolution: tuple[int, int], vocabulary: Vocabulary) -> None:
@@ -82,6 +79,11 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def bulk(self) -> int:
+        """Pictures in a batch that keeps the device busy, and fits it."""
+        return max(1, self.bulk_pixels[self.device.type] // math.prod(self.resolution))
 
     @property
     def tags(self) -> list[str]:
@@ -113,7 +115,12 @@ class Model(nn.Module):
         self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, Any]
     ) -> Iterator[Tensor]:
         """Batches of uint8 pictures, (B, 3, H, W), each picture from its own seed and tags."""
-        raise UserError(f"A {self.family} model draws nothing from seeds. {self.summary}")
+        self.check_seeded()
+        raise NotImplementedError
+
+    def check_seeded(self) -> None:
+        if not self.seeded:
+            raise UserError(f"A {self.family} model draws nothing from seeds. {self.summary}")
 
     def between(self, first: Image.Image, last: Image.Image, frames: int = 8, **options: Any) -> list[Image.Image]:
         """The frames between two key frames, at their size."""
@@ -175,40 +182,3 @@ class Model(nn.Module):
     def adopt(self, other: "Model") -> None:
         """Take another model's weights, to fine-tune them. This model's vocabulary extends the other's."""
         raise NotImplementedError
-
-
-def parse_seeds(seeds: Seeds, name: str = "seeds") -> list[int]:
-    if isinstance(seeds, str):
-        numbers: list[int] = []
-        for part in seeds.strip("[]").split(","):
-            match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
-            span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-            if not span:
-                raise UserError(f"{name}={seeds}: write whole numbers and rising ranges, such as 0-15,42.")
-            numbers += span[: MAX_SEEDS + 1 - len(numbers)]
-    else:
-        numbers = [int(seed) for seed in (seeds if isinstance(seeds, Iterable) else [seeds])]
-    if not 0 < len(numbers) <= MAX_SEEDS or not 0 <= min(numbers) <= max(numbers) <= MAX_SEED:
-        raise UserError(f"{name}={seeds}: give from 1 to {MAX_SEEDS:,} seeds, each from 0 to {MAX_SEED}.")
-    return numbers
-
-
-def to_tensor(pictures: NDArray[np.uint8]) -> Tensor:
-    """(B, H, W, 3), as a dataset reads them, to (B, 3, H, W)."""
-    return torch.from_numpy(pictures).permute(0, 3, 1, 2)
-
-
-def to_array(pictures: Tensor) -> NDArray[np.uint8]:
-    return pictures.permute(0, 2, 3, 1).contiguous().cpu().numpy()
-
-
-def to_float(pictures: Tensor) -> Tensor:
-    return pictures.float() / 127.5 - 1
-
-
-def to_uint8(x: Tensor) -> Tensor:
-    return ((x + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
-
-
-def to_pictures(batch: Tensor) -> list[Image.Image]:
-    return [Image.fromarray(picture) for picture in to_array(batch)]

@@ -75,6 +75,10 @@ class TrainingModule(pl.LightningModule):
         raise NotImplementedError
 
     @property
+    def steps_taken(self) -> int:
+        return self.clock.images // self.batch_size
+
+    @property
     def averaged(self) -> Model:
         """The moving average of the model, or the model itself where there is none."""
         raise NotImplementedError
@@ -98,8 +102,8 @@ class TrainingModule(pl.LightningModule):
     def phases(self) -> list[Phase]:
         raise NotImplementedError
 
-    def schedule(self, images: int) -> None:
-        """Fill the device tensors, such as rates, for the step that follows `images` seen."""
+    def schedule(self, step: int) -> None:
+        """Fill the device tensors, such as rates, for that step. They count from 1."""
         raise NotImplementedError
 
     def draw(self, count: int, phase: str) -> Batch:
@@ -204,7 +208,7 @@ class TrainingModule(pl.LightningModule):
             self._prepare(batch)
         if starting:
             self.clock.resume()
-        due = [step for step in self.steps if self.clock.images // self.batch_size % step.phase.every == 0]
+        due = [step for step in self.steps if self.steps_taken % step.phase.every == 0]
         for step, inputs in zip(due, self._inputs(batch, due), strict=True):
             step(inputs)
         if self.device.type == "cuda":
@@ -214,7 +218,7 @@ class TrainingModule(pl.LightningModule):
         self.clock.advance(self.batch_size)
 
     def _inputs(self, batch: Batch, steps: Sequence[FastStep]) -> list[Batch]:
-        self.schedule(self.clock.images)
+        self.schedule(self.steps_taken + 1)
         shared, own = np.random.SeedSequence([self.settings.seed, self.clock.images]).generate_state(2).tolist()
         self._seed(shared)
         ranks, rank = self.trainer.world_size, self.global_rank

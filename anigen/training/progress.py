@@ -36,7 +36,7 @@ class Progress(pl.Callback):
 
     def on_train_batch_end(self, *_: Any) -> None:
         module = self._module
-        if module.clock.images // module.batch_size % module.settings.log_steps == 0:
+        if module.steps_taken % module.settings.log_steps == 0:
             self.record()
         if self._journal and module.clock.seconds >= self._next_line:
             self._next_line = module.clock.seconds + (0.5 if self._interactive else 15)

@@ -4,23 +4,23 @@ Everything that a score compares with comes from a fixed choice of the dataset's
 depend on its batch, and the cost is linear.
 """
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from anigen.data.dataset import Dataset
 from anigen.data.rankings import Ranking
+from anigen.data.tensors import to_tensor
 from anigen.errors import UserError
 from anigen.metrics.outliers import Mahalanobis, NeighbourDistance
-from anigen.training.model import Critique, Model, to_tensor
+from anigen.training.model import Critique, Model
 from anigen.training.settings import Score
 
 _REFERENCES, _CALIBRATION = 8192, 256
 LEAST_RANKED = 8  # pictures, below which none can be called unusual
-_BATCH_PIXELS = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}
 _ROWS = 512  # of distances at a time
 
 
@@ -32,36 +32,37 @@ class Scorer:
                 f"{dataset.name} has {len(dataset.kept)} pictures, and ranking needs at least {LEAST_RANKED}."
             )
         self._model, self._dataset, self._score = model, dataset, score
-        self._batch = batch or max(1, _BATCH_PIXELS[model.device.type] // math.prod(model.resolution))
-        self._critic = model.critic(_tensor(dataset, dataset.subset(_CALIBRATION, kept=True)))
-        chosen = dataset.subset(_REFERENCES, kept=True)
-        self._places = {sample: place for place, sample in enumerate(chosen)}
-        known = _joined(critique for critique, _ in self._read(chosen, "Reading references"))
+        self._batch = batch or model.bulk
+        self._critic = model.critic(to_tensor(dataset.read(dataset.subset(_CALIBRATION, kept=True))[0]))
+        self._references = chosen = dataset.subset(_REFERENCES, kept=True)
+        known = _joined(self._read(chosen, "Reading references"))
         self._distances = [NeighbourDistance(known.hidden), *map(Mahalanobis, known.textures.unbind(1))]
         self._known = self._measures(known, torch.arange(len(chosen), device=known.logits.device))
         self._middle = self._known.median(0).values
         self._spread = 1.4826 * (self._known - self._middle).abs().median(0).values + 1e-9  # a robust deviation
 
     def ranking(self) -> Ranking:
-        others = [sample for sample in self._dataset.kept.tolist() if sample not in self._places]
-        scores = [self._combined(self._known)]
-        for critique, samples in self._read(others, "Ranking"):
-            scores.append(self._combined(self._measures(critique, critique.logits.new_full([len(samples)], -1))))
+        others = np.setdiff1d(self._dataset.kept, self._references).tolist()
+        scores = [self._combined(self._known), *map(self._scores, self._read(others, "Ranking"))]
         ordered, order = torch.cat(scores).cpu().sort(descending=True, stable=True)
         if not ordered.isfinite().all():
             raise UserError("The discriminator's outputs are not finite. Use an earlier snapshot, with checkpoint=.")
-        return Ranking(torch.tensor([*self._places, *others])[order].tolist(), ordered.tolist(), {"score": self._score})
+        samples = torch.tensor([*self._references, *others])
+        return Ranking(samples[order].tolist(), ordered.tolist(), {"score": self._score})
 
     def __call__(self, pictures: Tensor, tags: Sequence[Sequence[str]]) -> Tensor:
         """Scores for uint8 pictures (B, 3, H, W) from outside the dataset."""
-        critique = self._critique(pictures, tags)
-        return self._combined(self._measures(critique, critique.logits.new_full([len(pictures)], -1))).cpu()
+        return self._scores(self._critique(pictures, tags)).cpu()
 
-    def _read(self, samples: Sequence[int], label: str) -> Iterator[tuple[Critique, list[int]]]:
+    def _scores(self, critique: Critique) -> Tensor:
+        """Of pictures that are not among the references."""
+        return self._combined(self._measures(critique, torch.full_like(critique.logits, -1)))
+
+    def _read(self, samples: Sequence[int], label: str) -> Iterator[Critique]:
         with tqdm(desc=label, total=len(samples), leave=False, unit=" pictures", disable=None) as bar:
             for pictures, read in self._dataset.scan(samples):
                 tags = [self._dataset.index.tags(i) for i in read]
-                yield self._critique(torch.from_numpy(pictures).permute(0, 3, 1, 2), tags), read
+                yield self._critique(to_tensor(pictures), tags)
                 bar.update(len(read))
 
     def _critique(self, pictures: Tensor, tags: Sequence[Sequence[str]]) -> Critique:
@@ -88,10 +89,6 @@ class Scorer:
             "high_logit": -measures[:, 0],
             "both_logits": deviations[:, 0].abs(),
         }[self._score]
-
-
-def _tensor(dataset: Dataset, samples: Sequence[int]) -> Tensor:
-    return to_tensor(dataset.read(samples)[0])
 
 
 def _joined(critiques: Iterable[Critique]) -> Critique:

@@ -1,5 +1,6 @@
 """The run folder: where each file lives."""
 
+import csv
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -40,6 +41,10 @@ class Run:
         return self.folder / "samples" / "reals.png"
 
     @property
+    def table(self) -> Path:
+        return self.folder / "metrics.csv"
+
+    @property
     def pruning(self) -> Path:
         return self.folder / "pruning"
 
@@ -73,6 +78,16 @@ class Run:
     def data_path(self) -> str | None:
         config = self.folder / "config.yaml"
         return yaml.safe_load(config.read_bytes())["data"]["path"] if config.is_file() else None
+
+    def metrics(self) -> list[dict[str, float]]:
+        """The table's rows, each with only the columns that it fills."""
+        text = self.table.read_text(encoding="utf-8-sig") if self.table.exists() else ""
+        whole_lines = text.split("\n")[:-1]  # a kill can cut the last one
+        try:
+            rows = [{name: float(cell) for name, cell in row.items() if cell} for row in csv.DictReader(whole_lines)]
+        except (TypeError, ValueError):
+            raise UserError(f"{self.table} is not as the run wrote it. Move it away to start a new one.") from None
+        return [row for row in rows if "kimg" in row]
 
     def snapshots(self) -> dict[str, Path]:
         """By kimg, the earliest first."""

@@ -21,7 +21,7 @@ class Recipe:
     batch: int
     kimg: float
     max_tags: int = 0  # in the vocabulary
-    fill: Callable[[Any], None] = lambda _: None  # gives a new model the weights that it starts from
+    fill: Callable[[Any, Any], None] = lambda *_: None  # gives a new model its first weights, and may use the device
 
 
 class Optimising(Settings):

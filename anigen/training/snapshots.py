@@ -8,11 +8,12 @@ from PIL import Image
 from torch import Tensor
 
 from anigen.data.grids import grid, save_png
+from anigen.data.tensors import to_pictures
 from anigen.files import atomic, write_text
 from anigen.training import export, hardware
 from anigen.training.card import model_card, parameter_count
 from anigen.training.journal import Journal
-from anigen.training.model import Model, to_pictures
+from anigen.training.model import Model
 from anigen.training.module import TrainingModule
 from anigen.training.run import Run
 

@@ -9,10 +9,11 @@ from tqdm import tqdm
 
 from anigen.data.dataset import Dataset, fixed_choice
 from anigen.data.grids import grid
+from anigen.data.tensors import to_tensor
 from anigen.errors import UserError
 from anigen.metrics.fidelity import Fidelity
 from anigen.settings import Resolution, Settings, reduced, sides
-from anigen.training.model import Comparison, to_tensor
+from anigen.training.model import Comparison
 from anigen.video import detail
 from anigen.video.baselines import BASELINES
 from anigen.video.flow import Frames
@@ -51,8 +52,9 @@ def compare(model: "VideoModel", dataset: Dataset, count: int, vgg: str, options
     larger = options.resolution or dataset.resolution
     for resolution in [model.resolution, *[larger] * (larger[0] > model.resolution[0])]:
         rows.clear()
+        sized = dataset.at(resolution)
         for span in tqdm(chosen, f"Scoring at {sides(resolution)}", leave=False, disable=None):
-            clip = dataset.at(resolution).read(span)[0]
+            clip = sized.read(span)[0]
             methods = _methods(model, clip)
             fidelity.add(to_tensor(clip[1:-1]), {name: to_tensor(drawn) for name, drawn in methods.items()})
             if span in chosen[:: -(-len(chosen) // _SHOWN)]:

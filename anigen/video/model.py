@@ -12,10 +12,11 @@ from torch import Tensor
 from anigen.data import images
 from anigen.data.dataset import Dataset
 from anigen.data.tags import Vocabulary
+from anigen.data.tensors import to_array, to_tensor
 from anigen.errors import UserError
 from anigen.settings import Settings, sides
 from anigen.training import hardware
-from anigen.training.model import Comparison, Model, to_array, to_tensor
+from anigen.training.model import Comparison, Model
 from anigen.video import detail, evaluation
 from anigen.video.config import Config
 from anigen.video.flow import Frames

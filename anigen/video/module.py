@@ -14,17 +14,18 @@ from torch import Tensor, nn
 
 from anigen.data.dataset import Dataset
 from anigen.data.opening import SHOTS
+from anigen.data.tensors import to_tensor
 from anigen.errors import UserError
 from anigen.metrics.fidelity import psnr
 from anigen.training import export
-from anigen.training.ema import Ema, power_decay
 from anigen.training.fast_step import Batch, Form, Phase, Statistics
-from anigen.training.model import Model, to_tensor
-from anigen.training.module import TrainingModule, inherit
-from anigen.training.optimizers import rate_factor, with_muon
+from anigen.training.model import Model
+from anigen.training.module import inherit
+from anigen.training.optimising import OptimisingModule
 from anigen.training.run import Run
 from anigen.training.settings import Recipe, Size, Training
 from anigen.video import config, evaluation, pretrained
+from anigen.video.flow import Frames
 from anigen.video.model import VideoModel
 from anigen.video.vqgan.model import VqganModel
 from anigen.video.vqgan.module import VqganModule
@@ -34,19 +35,18 @@ _SHOWN_FRAMES = 6  # between the key frames of a preview
 _WATCHED = 16  # clips that score each snapshot
 
 
-class VideoModule(TrainingModule):
+class VideoModule(OptimisingModule):
     largest: ClassVar[Mapping[Size, int]] = VqganModule.largest
     demo = SHOTS
+    trained = "predictor"
     model: VideoModel
-    rate: Tensor
+    config: config.Config
 
     def __init__(self, model: VideoModel, settings: Training, dataset: Dataset, form: Form) -> None:
-        super().__init__(model, settings, dataset, form)
+        super().__init__(model, settings, dataset, form, model.settings)
         if settings.random_crop or settings.zoom or settings.data.mix or settings.data.balance:
             raise UserError("random_crop, zoom, data.mix and data.balance are for image models. Leave them out.")
-        self.config, self._clips = model.settings, training_clips(dataset)
-        self.ema = Ema(model) if self.config.ema_gamma else None
-        self.register_buffer("rate", torch.zeros(()), persistent=False)
+        self._clips = training_clips(dataset)
         self._own_share = 0.0
         if settings.trainer.gradient_checkpointing:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its successor is too new
@@ -64,7 +64,7 @@ class VideoModule(TrainingModule):
         given = inherit(asked, init, config.ARCHITECTURE)
         if init and asked["vqgan"]:
             raise UserError("init= brings its own tokeniser. Leave model.vqgan out.")
-        tokeniser = init.get_submodule("tokeniser") if init else export.load(_tokeniser_file(asked), _only_vqgan)
+        tokeniser = init.get_submodule("tokeniser") if init else _tokeniser(asked)
         assert isinstance(tokeniser, VqganModel)
         tokeniser.resolution = dataset.resolution
         gpt2 = pretrained.load(given["pretrained"]) if given.get("pretrained") and not init else None
@@ -75,37 +75,31 @@ class VideoModule(TrainingModule):
         usual = recipe.model | shape | {"tokeniser": tokeniser.config, "frames": min(longest, recipe.model["frames"])}
         settings = config.Config.parse(usual | given, "model.")
 
-        def fill(model: VideoModel) -> None:
+        def fill(model: VideoModel, _: torch.device) -> None:
             model.tokeniser.adopt(tokeniser)
             if gpt2:
                 pretrained.transplant(gpt2, model.predictor.gpt2)
 
         return replace(recipe, model=settings.model_dump(mode="json"), fill=fill)
 
-    @property
-    def averaged(self) -> VideoModel:
-        return self.ema.average if self.ema else self.model
-
     def shardable(self) -> list[tuple[nn.Module, Iterable[nn.Module]]]:
         if self.config.optimizer != "adamw" or self.form.precision == "fp16":
             raise UserError("trainer.shard=true needs model.optimizer=adamw, and bf16 or fp32.")
-        return [(model.predictor, model.predictor.gpt2.h) for model in dict.fromkeys([self.model, self.averaged])]
+        predictors = (model.get_submodule(self.trained) for model in dict.fromkeys([self.model, self.averaged]))
+        return [(predictor, predictor.get_submodule("gpt2.h").children()) for predictor in predictors]
 
     def phases(self) -> list[Phase]:
-        settings, predictor = self.config, self.model.predictor
-        matrices = predictor.hidden_matrices() if settings.optimizer == "muon" else []
-        optimizers = with_muon(predictor.parameters(), matrices, self.rate, settings.betas, settings.weight_decay)
-        return [Phase("loss", self, self.loss, optimizers, self._average)]
+        optimizers = self.optimizers_for(self.model.predictor.hidden_matrices(), self.config.weight_decay)
+        return [Phase("loss", self, self.loss, optimizers, self.after_update)]
 
-    def schedule(self, images: int) -> None:
-        settings, step = self.config, images // self.batch_size + 1
-        factor = rate_factor(step, settings.warmup_steps, settings.decay_steps)
-        if settings.cosine_steps:
-            factor *= math.cos(math.pi / 2 * min(1, max(0, step - settings.warmup_steps) / settings.cosine_steps)) ** 2
-        self.rate.fill_(settings.lr * factor)
-        self._own_share = settings.own_frames(step)
-        if self.ema:
-            self.ema.decay.fill_(power_decay(step, settings.ema_gamma))
+    def rate_factor(self, step: int) -> float:
+        settings = self.config
+        fallen = min(1, max(0, step - settings.warmup_steps) / settings.cosine_steps) if settings.cosine_steps else 0
+        return super().rate_factor(step) * math.cos(math.pi / 2 * fallen) ** 2
+
+    def schedule(self, step: int) -> None:
+        super().schedule(step)
+        self._own_share = self.config.own_frames(step)
 
     def draw(self, count: int, phase: str) -> Batch:
         return {"own": torch.rand(count, self.config.unroll, device=self.device) < self._own_share}
@@ -125,10 +119,6 @@ class VideoModule(TrainingModule):
         weights = torch.stack(scored)
         return ((torch.stack(losses) * weights).sum(0) / weights.sum(0)).mean(), {}
 
-    def _average(self, _: Statistics) -> None:
-        if self.ema:
-            self.ema.update(self.model, "predictor")
-
     def _open_batches(self) -> Generator[Batch, None, None]:
         tokens = cached_tokens(self.dataset, self.model.tokeniser)
         yield from Windows(self._clips, self.config, self._sampler(len(self._clips))).batches(tokens, self.device)
@@ -141,15 +131,20 @@ class VideoModule(TrainingModule):
         return [i for span in spans for i in span], len(spans[0])
 
     def preview(self, samples: list[int]) -> Tensor:
+        return self._redrawn(self.dataset.read(samples)[0])
+
+    def _redrawn(self, truth: Frames) -> Tensor:
+        """Spans from `shown`, with the model's frames between their ends."""
         length = len(evaluation.spans(self.dataset, 1, min(_SHOWN_FRAMES, self.config.frames))[0])
-        rows = np.split(self.dataset.read(samples)[0], len(samples) // length)
+        rows = np.split(truth, len(truth) // length)
         drawn = [self.sampled.between(Image.fromarray(row[0]), Image.fromarray(row[-1]), length - 2) for row in rows]
         return to_tensor(np.concatenate([[row[0], *frames, row[-1]] for row, frames in zip(rows, drawn, strict=True)]))
 
     def inspect(self) -> dict[str, float]:
         samples, length = self.shown(4 * _WATCHED)
         assert length
-        scores = psnr(self.preview(samples), to_tensor(self.dataset.read(samples)[0])).view(-1, length)
+        truth = self.dataset.read(samples)[0]
+        scores = psnr(self._redrawn(truth), to_tensor(truth)).view(-1, length)
         return {"psnr": round(float(scores[:, 1:-1].mean()), 3)}
 
 
@@ -164,5 +159,5 @@ def _tokeniser_file(asked: Mapping[str, Any]) -> Path:
     return file
 
 
-def _only_vqgan(_: str) -> type[Model]:
-    return VqganModel
+def _tokeniser(asked: Mapping[str, Any]) -> Model:
+    return export.load(_tokeniser_file(asked), lambda _: VqganModel)

@@ -12,11 +12,11 @@ from tqdm import tqdm
 from anigen.data.clips import Table
 from anigen.data.dataset import Dataset
 from anigen.data.sampler import Sampler
+from anigen.data.tensors import to_tensor
 from anigen.errors import UserError
 from anigen.files import atomic, cache_folder, digest, locked
 from anigen.training.batches import send
 from anigen.training.export import weights_hash
-from anigen.training.model import to_tensor
 from anigen.video.config import Config
 from anigen.video.vqgan.model import VqganModel
 

@@ -1,10 +1,10 @@
 """Where a pretrained model's file is: on this machine, or on the Hugging Face Hub."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from anigen.errors import UserError
+from anigen.files import file_digest
 
 
 @dataclass(frozen=True)
@@ -38,5 +38,4 @@ class Weights:
         """Changes with the weights, and not with their place. It needs no download."""
         if self.repository:
             return f"{self.file}@{(self.revision or 'main')[:8]}"
-        with self.path().open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        return file_digest(self.path())[:12]

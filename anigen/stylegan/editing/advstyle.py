@@ -34,7 +34,7 @@ def learn(
     """(styles, w_dim), with a vector of its own for each of the layers."""
     assessor, generator = Assessor(model), model.generator
     whitening = _spread(model.random_styles(4096, tags)[:, 0])
-    chosen = torch.tensor([i in layers for i in range(generator.styles)], device=model.device)[:, None]
+    chosen = generator.mask(layers)
     # In units of the styles' own spread, so that it moves along what the generator has seen.
     units = torch.zeros(generator.styles, model.settings.w_dim, device=model.device, requires_grad=True)
     optimizer, average = torch.optim.Adam([units], _RATE, (0.5, 0.99)), torch.zeros_like(units)
@@ -45,10 +45,8 @@ def learn(
         edits = generator(styles + chosen * units @ whitening)
         assessor.learn(reals, edits)
         if step >= min(_HEAD_START, steps // 4):
-            loss = relativistic_hinge(assessor(edits), assessor(reals).detach()) + identity * identity_loss(
-                edits, originals
-            )
-            (units.grad,) = torch.autograd.grad(loss, units)
+            loss = relativistic_hinge(assessor(edits), assessor(reals).detach())
+            (units.grad,) = torch.autograd.grad(loss + identity * identity_loss(edits, originals), units)
             optimizer.step()
         average.lerp_(units.detach(), min(1, 4 / (step + 1)))  # the two chase each other, and the mean is steadier
     return chosen * average @ whitening

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from anigen.data.dataset import Dataset
 from anigen.data.sampler import Sampler
+from anigen.data.tensors import to_float, to_tensor
 from anigen.stylegan.discriminator import Discriminator
 from anigen.stylegan.losses import r1_penalty
-from anigen.training.model import to_float, to_tensor
 
 if TYPE_CHECKING:
     from anigen.stylegan.model import StyleGanModel

@@ -8,6 +8,7 @@ from torch import Tensor
 from tqdm import trange
 
 from anigen.stylegan.editing.assessor import Assessor
+from anigen.training.optimizers import minimised
 
 if TYPE_CHECKING:
     from anigen.stylegan.model import StyleGanModel
@@ -38,16 +39,11 @@ def interfacegan(model: "StyleGanModel", assessor: Assessor, tags: Sequence[str]
     styles = model.random_styles(_SCORED, tags)
     w, count = styles[_scores(model, assessor, styles).argsort(), 0], round(_EXTREME * _SCORED)
     x, y = torch.cat([w[:count], w[-count:]]) - w.mean(0), torch.tensor([-1, 1]).repeat_interleave(count).to(w)
-    plane = torch.zeros(w.shape[1] + 1, device=w.device, requires_grad=True)
-    optimizer = torch.optim.LBFGS([plane], max_iter=200, line_search_fn="strong_wolfe")
 
-    def loss() -> Tensor:
-        value = (1 - y * (x @ plane[:-1] + plane[-1])).relu().square().sum() + plane[:-1].square().sum() / 2
-        (plane.grad,) = torch.autograd.grad(value, plane)
-        return value.detach()
+    def loss(plane: Tensor) -> Tensor:
+        return (1 - y * (x @ plane[:-1] + plane[-1])).relu().square().sum() + plane[:-1].square().sum() / 2
 
-    optimizer.step(loss)
-    normal = torch.nn.functional.normalize(plane[:-1].detach(), dim=0)
+    normal = torch.nn.functional.normalize(minimised(loss, w.new_zeros(w.shape[1] + 1), 200)[:-1], dim=0)
     return normal * (x[count:] @ normal).mean()
 
 
@@ -79,6 +75,6 @@ def likest(
     """Of the leading components, either way, the one that most raises the assessor's score."""
     styles, candidates = model.random_styles(_TRIED_PICTURES, tags), components[:_TRIED_COMPONENTS]
     candidates = torch.cat([candidates, -candidates])
-    chosen = torch.tensor([i in layers for i in range(styles.shape[1])], device=model.device)[:, None]
+    chosen = model.generator.mask(layers)
     scores = torch.stack([_scores(model, assessor, styles + chosen * each).mean() for each in candidates])
     return candidates[scores.argmax()]

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import safetensors
 import safetensors.torch
@@ -16,6 +16,9 @@ from anigen.errors import UserError, check_format
 from anigen.files import atomic
 from anigen.settings import Settings
 from anigen.training.model import Model
+
+if TYPE_CHECKING:
+    from anigen.stylegan.model import StyleGanModel
 
 FORMAT = 1
 SUFFIX = ".safetensors"
@@ -76,15 +79,14 @@ def load(path: Path, model: Model, kind: Kind) -> tuple[Tensor, list[int]]:
     return styles.to(model.device), description.layers
 
 
-def shift(model: Model, edit: str, layers: Sequence[int] | None) -> Tensor:
+def shift(model: "StyleGanModel", edit: str, layers: Sequence[int] | None) -> Tensor:
     """The sum of directions such as `blonde:1.5,short:-1`, each a name or a file, with a strength or with 1."""
     shifts = []
     for part in edit.split(","):
         match = re.fullmatch(r"\s*(.*?)\s*(?::\s*([-+]?\d*\.?\d+)\s*)?", part, re.DOTALL)
         assert match
         direction, usual = load(_file(model, match[1]), model, "direction")
-        chosen = torch.tensor([i in (usual if layers is None else layers) for i in range(len(direction))])
-        if not (direction := direction * chosen[:, None].to(direction)).any():
+        if not (direction := direction * model.generator.mask(usual if layers is None else layers)).any():
             raise UserError(f"{match[1]} was learned on the layers {usual}, and does nothing on {layers}.")
         shifts.append(direction * float(match[2] or 1))
     return torch.stack(shifts).sum(0)

@@ -10,15 +10,15 @@ from torch import Tensor
 from anigen.data.dataset import Dataset
 from anigen.data.grids import grid
 from anigen.data.tags import Vocabulary
+from anigen.data.tensors import to_float, to_pictures, to_tensor, to_uint8
 from anigen.metrics.fidelity import Fidelity
 from anigen.settings import Settings, sides
 from anigen.training import hardware
-from anigen.training.model import Comparison, Model, to_float, to_pictures, to_tensor, to_uint8
+from anigen.training.model import Comparison, Model
 from anigen.video.vqgan.config import Config
 from anigen.video.vqgan.networks import Autoencoder
 from anigen.video.vqgan.quantisers import usage
 
-_BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21, "mps": 2**19}
 _PAIRS = 32
 
 
@@ -46,7 +46,7 @@ class VqganModel(Model):
     def encode(self, pictures: Tensor) -> Tensor:
         """uint8 pictures (B, 3, H, W) to tokens (B, rows, columns)."""
         with self._autocast():
-            parts = (self.network.latents(to_float(part.to(self.device))) for part in pictures.split(self._batch))
+            parts = (self.network.latents(to_float(part.to(self.device))) for part in pictures.split(self.bulk))
             return torch.cat([self.network.quantiser(latents).tokens for latents in parts])
 
     @torch.no_grad()
@@ -54,7 +54,7 @@ class VqganModel(Model):
         """The tokens' vectors (B, C, rows, columns) to uint8 pictures at the model's resolution."""
         with self._autocast():
             return torch.cat(
-                [to_uint8(self.network.decode(part, self.resolution)) for part in vectors.split(self._batch)]
+                [to_uint8(self.network.decode(part, self.resolution)) for part in vectors.split(self.bulk)]
             )
 
     def reconstruct(self, pictures: Tensor) -> Tensor:
@@ -92,10 +92,6 @@ class VqganModel(Model):
     def _thumbnails(self, pictures: Tensor) -> Tensor:
         small = torch.nn.functional.interpolate(to_float(pictures), self.token_grid, mode="area")
         return to_uint8(torch.nn.functional.interpolate(small, pictures.shape[2:], mode="bicubic"))
-
-    @property
-    def _batch(self) -> int:
-        return max(1, _BATCH_PIXELS[self.device.type] // (self.resolution[0] * self.resolution[1]))
 
     def _autocast(self) -> torch.autocast:
         return hardware.autocast(self.device, hardware.best_precision(self.device))

@@ -10,15 +10,16 @@ from torch import Tensor
 
 from anigen.data.dataset import Dataset
 from anigen.data.opening import SHOTS
+from anigen.data.tensors import to_float, to_tensor
 from anigen.errors import UserError
 from anigen.metrics import perceptual
 from anigen.metrics.fidelity import psnr
 from anigen.settings import sides
-from anigen.training.ema import Ema, power_decay
 from anigen.training.fast_step import Batch, Form, Phase, Statistics
-from anigen.training.model import Model, to_float, to_tensor
-from anigen.training.module import TrainingModule, inherit
-from anigen.training.optimizers import adamw, rate_factor, with_muon
+from anigen.training.model import Model
+from anigen.training.module import inherit
+from anigen.training.optimising import OptimisingModule
+from anigen.training.optimizers import adamw
 from anigen.training.settings import Recipe, Size, Training
 from anigen.video.vqgan import config
 from anigen.video.vqgan.model import VqganModel
@@ -32,23 +33,21 @@ _UNUSED_STEPS = 200  # after which a code counts as unused, and a learned one st
 _WATCHED = 64  # pictures that score each snapshot
 
 
-class VqganModule(TrainingModule):
+class VqganModule(OptimisingModule):
     largest: ClassVar[Mapping[Size, int]] = {"tiny": 64, "small": 128, "base": 256}
     demo = SHOTS
     model: VqganModel
-    rate: Tensor
+    config: config.Config
     critic_rate: Tensor
     adversarial: Tensor
     frequency: Tensor  # of each code, lately
     idle: Tensor  # steps since each code was used
 
     def __init__(self, model: VqganModel, settings: Training, dataset: Dataset, form: Form) -> None:
-        super().__init__(model, settings, dataset, form)
-        self.config = own = model.settings
-        self.ema = Ema(model) if own.ema_gamma else None
+        super().__init__(model, settings, dataset, form, own := model.settings)
         self.critic = PatchCritic(own.critic_width) if own.adversarial else None
         self.lpips = perceptual.Lpips(own.vgg, "model.vgg") if own.perceptual else None
-        for name in ("rate", "critic_rate", "adversarial"):
+        for name in ("critic_rate", "adversarial"):
             self.register_buffer(name, torch.zeros(()), persistent=False)
         self.register_buffer("frequency", torch.zeros(model.network.quantiser.codes))
         self.register_buffer("idle", torch.full_like(self.frequency, _UNUSED_STEPS))
@@ -69,28 +68,19 @@ class VqganModule(TrainingModule):
             )
         return replace(recipe, model=settings.model_dump(mode="json"))
 
-    @property
-    def averaged(self) -> VqganModel:
-        return self.ema.average if self.ema else self.model
-
     def phases(self) -> list[Phase]:
         """One phase trains both networks, so that the critic costs no second reconstruction."""
-        settings, network = self.config, self.model.network
-        matrices = network.hidden_matrices() if settings.optimizer == "muon" else []
-        optimizers = with_muon(network.parameters(), matrices, self.rate, settings.betas, 0)
+        optimizers = self.optimizers_for(self.model.network.hidden_matrices(), weight_decay=0)
         if self.critic:
             optimizers.append(adamw(list(self.critic.parameters()), self.critic_rate, _CRITIC_BETAS, 0))
-        return [Phase("loss", self, self.loss, optimizers, self._after)]
+        return [Phase("loss", self, self.loss, optimizers, self.after_update)]
 
-    def schedule(self, images: int) -> None:
-        settings, step = self.config, images // self.batch_size + 1
-        factor = rate_factor(step, settings.warmup_steps, settings.decay_steps)
-        self.rate.fill_(settings.lr * factor)
-        self.critic_rate.fill_(_CRITIC_RATE * factor)
+    def schedule(self, step: int) -> None:
+        super().schedule(step)
+        settings = self.config
+        self.critic_rate.fill_(_CRITIC_RATE * self.rate_factor(step))
         # The critic learns from the start, and is heeded by degrees once it has something to say.
         self.adversarial.fill_(settings.adversarial * min(1, max(0, step / max(1, settings.adversarial_steps) - 1)))
-        if self.ema:
-            self.ema.decay.fill_(power_decay(step, settings.ema_gamma))
 
     def draw(self, count: int, phase: str) -> Batch:
         return {"mirrored": torch.rand(count, 1, 1, 1, device=self.device) < 0.5 * self.config.mirror}
@@ -141,14 +131,13 @@ class VqganModule(TrainingModule):
         nearest = (quantiser.placed(quantiser.table.detach()) @ rows.mT).argmax(2, keepdim=True)
         return {"restart": rows.gather(1, nearest.expand(-1, -1, quantiser.width)).mean(0)}
 
-    def _after(self, statistics: Statistics) -> None:
+    def after_update(self, statistics: Statistics) -> None:
         self.frequency.lerp_(statistics["frequency"], 1 / _UNUSED_STEPS)
         self.idle.copy_((self.idle + 1).masked_fill(statistics["frequency"] > 0, 0))
         if "restart" in statistics:
             table = self.model.network.quantiser.get_parameter("table")
             table.copy_(torch.where(self.idle[:, None] >= _UNUSED_STEPS // 4, statistics["restart"], table))
-        if self.ema:
-            self.ema.update(self.model)
+        super().after_update(statistics)
 
     def readings(self) -> dict[str, Tensor]:
         return usage(self.frequency * (self.idle < _UNUSED_STEPS))
@@ -157,11 +146,15 @@ class VqganModule(TrainingModule):
         return self.dataset.test_subset(count), None
 
     def preview(self, samples: list[int]) -> Tensor:
-        return self.averaged.reconstruct(to_tensor(self.dataset.read(samples)[0]))
+        return self._reconstructed(to_tensor(self.dataset.read(samples)[0]))
 
     def inspect(self) -> dict[str, float]:
         truth = to_tensor(self.dataset.read(self.dataset.test_subset(_WATCHED))[0])
-        return {"psnr": round(float(psnr(self.averaged.reconstruct(truth).cpu(), truth).mean()), 3)}
+        return {"psnr": round(float(psnr(self._reconstructed(truth).cpu(), truth).mean()), 3)}
+
+    def _reconstructed(self, pictures: Tensor) -> Tensor:
+        assert isinstance(self.averaged, VqganModel)
+        return self.averaged.reconstruct(pictures)
 
 
 def _recomputed(block: torch.nn.Module, *arguments: Any) -> Any:
