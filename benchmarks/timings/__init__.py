@@ -1,0 +1,1 @@
+"""What `python -m benchmarks` times: its rows, their inputs and their baselines."""
