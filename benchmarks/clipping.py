@@ -22,7 +22,7 @@ def three_passes(video: Path, folder: Path) -> None:
     for piece in folder.glob(f"{video.stem}-Scene-*"):
         with av.open(piece) as container:
             for frame in container.decode(video=0):
-                images.encode(frame.to_image(width=frame.width * 256 // frame.height, height=256), "jpg")  # type: ignore[no-untyped-call]
+                images.encode(frame.to_image(width=frame.width * 256 // frame.height, height=256), "jpg")
 
 
 def scene_starts(folder: Path) -> set[tuple[str, int]]:

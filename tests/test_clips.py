@@ -127,6 +127,16 @@ def test_ten_bit_hevc_with_other_streams_and_uneven_timing():
     assert clip["seconds"][:4] == pytest.approx([0.04, 0.46, 0.04, 0.46]) and near(clip["frames"], np.stack(film))
 
 
+def test_titles_need_not_be_utf8():
+    def titled(container, stream):
+        container.metadata["title"] = stream.metadata["title"] = "@@@@@@"
+
+    path = write_video("ep.mkv", film := scene(0, 5), prepare=titled)
+    assert path.read_bytes().count(b"@@@@@@") == 2
+    path.write_bytes(path.read_bytes().replace(b"@@@@@@", "第一話".encode("shift_jis")))
+    assert near(clips(path)[0]["frames"], np.stack(film))
+
+
 def test_gifs_and_frame_folders_are_footage():
     film = scene(0, 11)
     Path("in/shot").mkdir(parents=True)

@@ -94,7 +94,8 @@ def to_srgb(image: Image.Image) -> Image.Image:
     image = image if image.mode == mode else image.convert(mode)
     if profile and (transform := _profile_transform(profile, mode)):
         image = transform.apply(image)
-    image = image if image.mode == "RGB" else image.convert("RGB")
+    if image.mode != "RGB" or image.format not in (None, "JPEG"):  # a file that can hold frames needs its own info
+        image = image.convert("RGB")
     if alpha:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
     image.info.clear()  # or saving would write the old profile and transparency back

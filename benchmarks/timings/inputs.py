@@ -55,7 +55,7 @@ def key_frames(width: int) -> list[Path]:
     with av.open(real_data("video/onepiece_demo.mp4")) as video:
         frames = list(video.decode(video=0))
     for name, number in (("first", 102), ("last", 111)):
-        frames[number].to_image(width=width, height=width * 3 // 4).save(HOME / f"{name}-{width}.png")  # type: ignore[no-untyped-call]
+        frames[number].to_image(width=width, height=width * 3 // 4).save(HOME / f"{name}-{width}.png")
     return [HOME / f"{name}-{width}.png" for name in ("first", "last")]
 
 

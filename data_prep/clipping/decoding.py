@@ -75,7 +75,7 @@ class _Video:
             file = self._entry.open()
         except READ_ERRORS as error:
             raise Unusable(f"unreadable: {error}") from None
-        with file, av.open(file, "r", container_options=_SAFE, metadata_errors="replace") as container:
+        with file, av.open(file, "r", container_options=_SAFE) as container:
             if not isinstance(stream := container.streams.best("video"), av.VideoStream):
                 raise Unusable("no video stream")
             yield container, stream
@@ -102,7 +102,7 @@ class _Video:
                 for frame in stream.decode(packet) if packet.stream is stream else ():
                     if frame.is_corrupt:
                         raise Unusable(f"damaged: at {seconds:.0f} s")
-                    seconds = seconds + usual if frame.pts is None else frame.time
+                    seconds = seconds + usual if frame.time is None else frame.time
                     yield Frame(self._shown(frame, size), seconds, usual)
             # A download that stopped decodes without an error, and ends long before its header says.
             if end < 0.9 * (promised := (container.duration or 0) / av.time_base) - 0.25:
