@@ -1,11 +1,15 @@
 """The table of model families, and loading a trained model."""
 
+import contextlib
+import gc
 import os
 import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from anigen.errors import UserError
+from anigen.training.run import Run
 
 if TYPE_CHECKING:  # torch takes seconds to import, and neither --help nor a packing worker needs it
     from anigen.training.model import Model
@@ -27,13 +31,25 @@ def load(path: str | os.PathLike[str], checkpoint: str | None = None, device: st
 
     `checkpoint` picks one of a run's snapshots: "best", or its kimg, such as "200". The default is the latest.
     """
-    from anigen.training import export, hardware
-    from anigen.training.run import Run
-
     file = Run(Path(path).expanduser()).weights(checkpoint)
-    model = export.load(file, model_class).to(hardware.pick_device(device))
+    with _uncollected():
+        from anigen.training import export, hardware
+
+        model = export.load(file, model_class).to(hardware.pick_device(device))
     model.home = Run.holding(file).folder
     return model
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """As in a command, searching the objects that imports make for cycles would take a third of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def import_model(path: Path) -> "Model":

@@ -45,6 +45,10 @@ def sides(resolution: Sequence[int]) -> str:
     return "x".join(map(str, resolution))
 
 
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'s' * (number != 1)}"
+
+
 def reduced(resolution: tuple[int, int], largest: int = 512) -> tuple[int, int]:
     factor = min(1, largest / max(resolution))
     return round(resolution[0] * factor), round(resolution[1] * factor)

@@ -1,4 +1,4 @@
-"""Spreading work over spawned processes, in order and in bounded memory."""
+"""Spreading work over spawned processes or threads, in order and in bounded memory."""
 
 import collections
 import itertools
@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WINDOWS_LIMIT = 61
+_MOST_THREADS = 8  # each may hold several copies of a large frame
 
 
 def core_count() -> int:
@@ -31,20 +32,32 @@ def ordered_map(
     if not workers:
         yield from map(function, items)
         return
-    remaining = iter(items)
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _serve, (function,))
     try:
-        pending = collections.deque(pool.submit(_call, item) for item in itertools.islice(remaining, 3 * workers))
-        while pending:
-            result = pending.popleft().result()
-            pending.extend(pool.submit(_call, item) for item in itertools.islice(remaining, 1))
-            yield result
+        yield from _in_order(pool, _call, items, 3 * workers)
     except BrokenProcessPool:
         for process in list(pool._processes.values()):
             process.kill()  # they ignore the SIGTERM with which the pool would end them
         raise UserError("A worker process died, perhaps for lack of memory. Try fewer workers.") from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def threaded_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+    """`ordered_map` on threads, for work that Pillow or OpenCV does outside Python's lock."""
+    with ThreadPoolExecutor(threads := min(core_count(), _MOST_THREADS)) as pool:
+        yield from _in_order(pool, function, items, threads)
+
+
+def _in_order(
+    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    remaining = iter(items)
+    pending = collections.deque(pool.submit(function, item) for item in itertools.islice(remaining, ahead))
+    while pending:
+        result = pending.popleft().result()
+        pending.extend(pool.submit(function, item) for item in itertools.islice(remaining, 1))
+        yield result
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

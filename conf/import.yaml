@@ -11,4 +11,5 @@ defaults:
 
 file: null        # the model; its name alone will do
 out: null         # a new run folder
+device: auto      # for its previews; or cpu, cuda, cuda:1, mps
 overwrite: false  # allow replacing another import

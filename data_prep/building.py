@@ -13,6 +13,7 @@ from anigen.data.opening import open_dataset
 from anigen.data.shards import Manifest
 from anigen.errors import UserError
 from anigen.files import check_apart, digest, locked, write_csv
+from anigen.settings import counted
 from data_prep import report
 from data_prep.ledger import LEDGER, Ledger
 
@@ -85,7 +86,7 @@ def building(
         assert build.manifest
         shards.publish(out, build.manifest)
         added = build.manifest.samples - (old.samples if old else 0)
-        log.info(f"{report.funnel_text(report.read_funnel(out))}\nAdded {added:,} samples to {out}.")
+        log.info(f"{report.funnel_text(report.read_funnel(out))}\nAdded {counted(added, 'sample')} to {out}.")
         sheet = report.write_sheet(open_dataset(str(out)), out / report.SHEET)
         log.info(f"Look at {sheet}, and at {out / shards.REJECTED} for the rest.")
         if added and shards.TAGGER in build.manifest.settings:

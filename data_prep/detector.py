@@ -90,8 +90,8 @@ def _train(settings: Detector, source: Path) -> None:
     chosen |= {"detector.classes": None if kind else classes[0]}
     log.info(
         f"On {found['val']:,} held-out pictures: mAP50 {found['map50']:.3f}, mAP50-95 {found['map50_95']:.3f}. "
-        f"The suggested threshold, with the best F1, is {found['threshold']:g}. To crop with it, give `crop`:\n"
-        f"  {usage.arguments_line(crop=kind or settings.kind, **chosen)}"
+        f"The suggested threshold, with the best F1, is {found['threshold']:g}. To crop with it:\n"
+        f"  {usage.data_line('crop', source='art', out='data/crops', crop=kind or settings.kind, **chosen)}"
     )
 
 

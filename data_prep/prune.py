@@ -15,7 +15,7 @@ from anigen.data.opening import open_dataset
 from anigen.data.shards import Manifest
 from anigen.errors import UserError
 from anigen.files import LOCK, digest, locked
-from anigen.settings import Settings, UserPath
+from anigen.settings import Settings, UserPath, counted
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def main(values: dict[str, Any]) -> None:
                 exclusions.write(folder, changed)
     dataset, rounds = open_dataset(str(folder)), exclusions.read(folder)
     for number, each in enumerate(rounds, 1):
-        log.info(f"Round {number}: {len(each.samples):,} samples, {each.how}")
+        log.info(f"Round {number}: {counted(len(each.samples), 'sample')}, {each.how}")
     log.info(f"Training takes {len(dataset.kept):,} of the {len(dataset):,} samples.")
     if settings.compact:
         _compact(folder, manifest, set(exclusions.keys_of(rounds)), settings.compact)
@@ -63,7 +63,7 @@ def _undone(rounds: list[Round], which: int | Literal["last"]) -> list[Round]:
     number = len(rounds) if which == "last" else which
     if not 1 <= number <= len(rounds):
         raise UserError(f"undo={which}, but the dataset has {len(rounds)} rounds.")
-    log.info(f"Took back round {number}, of {len(rounds[number - 1].samples):,} samples.")
+    log.info(f"Took back round {number}, of {counted(len(rounds[number - 1].samples), 'sample')}.")
     return rounds[: number - 1] + rounds[number:]
 
 

@@ -45,8 +45,8 @@ def main(values: dict[str, Any]) -> None:
         ranking = Scorer(model, dataset, settings.score, settings.batch).ranking()
         ranking = replace(ranking, method=ranking.method | {"model": model.provenance["hash"]})
         review.write(page, dataset, ranking, ranking.write(table, dataset))
-    chosen = usage.arguments_line(data=data, ranking=settings.out and table)
+    chosen = usage.data_line("prune", data=data, ranking=settings.out and table)
     log.info(
-        f"Ranked {len(ranking.samples):,} samples into {table}. Look through {page}, then give `prune` one of:\n"
+        f"Ranked {len(ranking.samples):,} samples into {table}. Look through {page}, then run one of:\n"
         f"  {chosen} list=decisions.csv\n  {chosen} fraction=0.01"
     )

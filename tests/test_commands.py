@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import subprocess
@@ -75,6 +76,20 @@ def test_pictures_made_with_other_settings_stay(trained):
     for _ in range(2):
         sample(trained, out=None)
     assert sorted(path.parent.name for path in Path("samples").glob("*/grid.png")) == ["0000", "0001"]
+
+
+@pytest.mark.parametrize("collecting", [False, True])
+def test_loading_leaves_the_garbage_collector_as_it_was(trained, collecting):
+    gc.enable() if collecting else gc.disable()
+    anigen.load(trained)
+    with pytest.raises(anigen.UserError):
+        anigen.load(trained, device="nowhere")
+    assert gc.isenabled() == collecting
+
+
+def test_a_reduced_resolution_is_announced(capsys):
+    train(write_drawings(Path("large"), 2, resolution=96), "run", dry_run=True)
+    assert "size=tiny trains these 96x96 pictures at 64x64" in capsys.readouterr().out
 
 
 def test_the_export_alone_samples_the_same(trained):

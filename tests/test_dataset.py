@@ -52,6 +52,16 @@ def test_cached_decoded_and_spawned_loading_give_the_same_batches(dataset):
     assert set(itertools.compress(vocabulary.ids, cached[0]["tags"][0])) == set(data.index.tags(first))
 
 
+def test_held_pictures_are_not_decoded_again_or_sent_to_workers(dataset, monkeypatch):
+    data, chosen = open_dataset(str(dataset)), [7, 3, 39]
+    expected, size = data.read(chosen)[0], len(pickle.dumps(data))
+    data.hold()
+    monkeypatch.setattr(type(data), "read", None)
+    ((pictures, samples),) = data.scan(chosen)
+    assert (pictures == expected).all() and samples == chosen
+    assert len(pickle.dumps(data)) == size
+
+
 @pytest.mark.parametrize("path", ["shards #1", "shards #1/s-{0..1}.tar", "shards #1/*.tar"])
 def test_other_tools_shards_are_read_in_place_and_nothing_is_unpickled(path):
     first = {

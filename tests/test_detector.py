@@ -62,6 +62,11 @@ def with_yolo(detector, **settings):
     return crop(**{"detector": "yolo", "detector__weights": detector / "detector.pt", "device": "cpu"} | settings)
 
 
+def iou(a, b):
+    common = a.clipped(b).area
+    return common / (a.area + b.area - common)
+
+
 def test_it_learns_and_reports(detector):
     report = json.loads((detector / "report.json").read_bytes())
     assert report["map50"] > 0.8 and 0.05 <= report["threshold"] < 1
@@ -84,7 +89,7 @@ def test_unseen_figures_and_hands_are_cropped(detector, kind):
         for label, box in boxes_of(draw_figure(seed, 192))
         if label == kind
     ]
-    hits = [any(each["source"] == name and box.iou(Box(*each["box"])) > 0.5 for each in found) for name, box in truths]
+    hits = [any(each["source"] == name and iou(box, Box(*each["box"])) > 0.5 for each in found) for name, box in truths]
     assert sum(hits) >= 0.75 * max(len(truths), len(found))
     if kind == "figure":
         assert np.median([[len(each["faces"]), len(each["hands"])] for each in found], 0).tolist() == [1, 2]

@@ -80,6 +80,19 @@ def test_any_resolution_trains_and_samples(dataset, resolution):
     assert anigen.load(run).sample(steps=1, batch=1)[0].size == resolution
 
 
+def test_only_an_untrained_networks_preview_is_cut_short(dataset, trained, monkeypatch):
+    steps, generate = [], DiffusionModel.generate
+
+    def recorded(model, seeds, tags, options):
+        steps.append(options.get("steps"))
+        return generate(model, seeds, tags, options)
+
+    monkeypatch.setattr(DiffusionModel, "generate", recorded)
+    train(dataset, "new")
+    train(dataset, "tuned", init=trained)
+    assert steps == [1, None, None, None]
+
+
 def test_anime_elite_is_the_published_network(dataset):
     run = Path("run")
     small = {"resolution": 8, "batch": 1, "kimg": 0.001, "logger": "none"}

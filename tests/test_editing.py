@@ -16,7 +16,7 @@ from anigen.stylegan.editing import linear, stored
 from anigen.stylegan.editing.assessor import relativistic_hinge
 from anigen.vision.boxes import Box, Detection
 from anigen.vision.cascade import Cascade
-from tests.helpers import command, refused, train_gan
+from tests.helpers import command, refused, train_gan, write_drawings
 
 
 @pytest.fixture
@@ -119,10 +119,12 @@ def test_a_sweep_is_a_grid_or_a_video(run):
 def test_directions_are_not_mixed_up(run, dataset, trained):
     directions(run, "a", method="ganspace", component=0)
     command("sample", run=run, seeds=0, edit="a", out="out")
+    untagged = write_drawings(Path("untagged"), 2, tags=False)
     for settings, message in [
         ({"component": 1}, "made with other settings"),
         ({"component": None}, "Give one of positives="),
         ({"component": None, "tag": "blu hair"}, "nearest known: blue hair"),
+        ({"component": None, "tag": "blue hair", "data": untagged}, "have no tags.*positives="),
         ({"name": "../a"}, "name="),
         ({"run": trained}, "needs model=stylegan"),
     ]:

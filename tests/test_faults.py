@@ -242,8 +242,9 @@ def test_the_limits_on_frames_and_on_shards_members(inbetweener, monkeypatch):
     write_video("in/short.mkv", scene(0, 6))
     write_video("in/long.mkv", scene(1, 7))
     assert len(clips("in")) == 1 and table("out/rejected.csv")[0]["reason"] == "too long: over 6 frames"
+    keys = write_files("keys", {"a.png": flat("red"), "b.png": flat("blue")})
     with refused("frames=1001"):
-        command("sample", run=inbetweener, keys="in", frames=1001)
+        command("sample", run=inbetweener, keys=keys, frames=1001)
     monkeypatch.setattr("anigen.data.index.MAX_FILE_BYTES", 2**20)
     with pytest.raises(anigen.UserError, match=r"0\.png in .* is over 1 MB"):
         open_dataset(str(write_tar("s.tar", {"0.png": bytes(2**20 + 1)})))

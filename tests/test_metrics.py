@@ -97,6 +97,6 @@ def test_a_run_keeps_its_best_snapshot_across_a_resume(dataset, extractor, monke
 
 def test_an_extractor_that_cannot_load_stops_a_run_before_it_trains(dataset, extractor):
     shutil.copytree(extractor, "broken", ignore=shutil.ignore_patterns("*.safetensors"))
-    with refused("Cannot load extractor=broken"):
+    with refused("Cannot load evaluate.extractor=broken"):
         train(dataset, "run", evaluate__count=4, evaluate__extractor="broken")
     assert not Path("run").exists()

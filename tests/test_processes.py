@@ -1,5 +1,6 @@
 """train.py as users run it: stopped, killed, and on several processes."""
 
+import itertools
 import multiprocessing
 import os
 import signal
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import anigen
-from anigen.workers import ordered_map
+from anigen.workers import ordered_map, threaded_map
 from tests.helpers import assert_same_training, progress, start_training, table, train, wait_for
 
 
@@ -57,6 +58,13 @@ def test_a_worker_that_dies_is_an_error_not_a_hang():
     with pytest.raises(anigen.UserError, match="worker process died"):
         list(results)
     assert not multiprocessing.active_children()
+
+
+def test_threads_keep_the_order_and_read_only_a_little_ahead():
+    source = itertools.count()
+    results = threaded_map(lambda i: time.sleep(0.02 * (i % 2 == 0)) or -i, source)
+    assert list(itertools.islice(results, 6)) == [0, -1, -2, -3, -4, -5]
+    assert next(source) <= 6 + 8
 
 
 def test_two_processes_match_one(dataset):

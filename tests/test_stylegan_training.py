@@ -110,7 +110,7 @@ def test_rehearsing_for_graphs_leaves_no_trace(dataset, gan, monkeypatch):
     """Without a card, the warm-up runs as usual and a "replay" calls the function."""
     from anigen.training.fast_step import Form
 
-    monkeypatch.setattr("anigen.commands.train.choose_form", lambda *_: Form(graphed=True))
+    monkeypatch.setattr("anigen.commands.runs.choose_form", lambda *_: Form(graphed=True))
     monkeypatch.setattr("anigen.training.graphs.warm_up", lambda function: function())
     monkeypatch.setattr("anigen.training.graphs.record", lambda *functions: functions)
     assert_same_training(train_gan(dataset, "run", kimg=0.16), gan)

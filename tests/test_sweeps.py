@@ -7,7 +7,7 @@ import yaml
 from PIL import Image
 from submitit.core.utils import FailedJobError
 
-from anigen.commands import sweeps
+from anigen.commands import runs, sweeps
 from tests.helpers import GAN, assert_same_training, command, progress, refused, start_training, table, train, wait_for
 
 
@@ -36,15 +36,7 @@ def test_a_failed_job_harms_no_other_and_a_repeat_skips_the_finished(dataset, mo
 @pytest.fixture
 def in_process(monkeypatch):
     """Jobs without the seconds that a new process takes."""
-    from anigen.commands import train as training
-
-    def run(values):
-        with monkeypatch.context() as patch:
-            patch.setattr("anigen.commands.overrides.sweep_job", lambda: None)
-            training.main(dict(values))
-        return 0
-
-    monkeypatch.setattr(sweeps, "_train", run)
+    monkeypatch.setattr(sweeps, "_train", lambda values: runs.train(values) or 0)
 
 
 def test_every_model_is_swept_and_higher_scores_lead(dataset, shots, tokeniser, in_process):

@@ -77,6 +77,11 @@ def _examples(settings: Directions, model: StyleGanModel) -> tuple[Dataset, list
     if unsupervised:
         return None
     dataset = open_dataset(settings.positives or settings.data_path(settings.data), model.resolution)
+    if settings.tag and not dataset.index.tag_names:
+        raise UserError(
+            f"The pictures of {dataset.name} have no tags. Name a folder of examples with positives=, or add tags with "
+            "`python -m data_prep tag`."
+        )
     wanted = set(Vocabulary(dataset.index.tag_counts()).parse(settings.tag or ""))
     samples = [i for i in dataset.kept.tolist() if wanted <= set(dataset.index.tags(i))]
     if not samples:

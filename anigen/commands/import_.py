@@ -10,7 +10,7 @@ from anigen.data.tensors import to_pictures
 from anigen.errors import UserError
 from anigen.files import atomic, locked, write_text
 from anigen.settings import Settings, UserPath, sides
-from anigen.training import export
+from anigen.training import export, hardware
 from anigen.training.card import model_card, parameter_count
 from anigen.training.run import Run
 
@@ -22,20 +22,25 @@ _PREVIEWS = 4
 class Import(Settings):
     file: UserPath
     out: UserPath
+    device: str
     overwrite: bool
 
 
 def main(values: dict[str, Any]) -> None:
     settings = Import.parse(values)
-    run = Run(settings.out)
+    run, device = Run(settings.out), hardware.pick_device(settings.device)
     with locked(run.folder):
         model = api.import_model(settings.file)
         provenance = {**model.provenance, "name": settings.file.stem, "size": "base", "kimg": 0, "scores": {}}
         _check_free(run, export.weights_hash(model), settings.overwrite)
+        weights = export.serialise(model, provenance)
         tags = [model.tags[i : i + 1] or model.tags[:1] for i in range(_PREVIEWS)]
-        pictures = [picture for batch in model.generate(range(_PREVIEWS), tags, {}) for picture in to_pictures(batch)]
+        log.info(f"Drawing {_PREVIEWS} previews.")
+        with hardware.device_errors("Use device=cpu."):
+            batches = model.to(device).generate(range(_PREVIEWS), tags, {"batch": _PREVIEWS})
+            pictures = [picture for batch in batches for picture in to_pictures(batch)]
         with atomic(run.export) as file:
-            file.write(export.serialise(model, provenance))
+            file.write(weights)
         save_png(run.export.with_name("grid.png"), grid(pictures))
         prompt = ", ".join(tags[0])
         write_text(run.export.with_name("README.md"), model_card(model, provenance, prompt))

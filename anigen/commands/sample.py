@@ -20,7 +20,7 @@ from anigen.data.grids import grid
 from anigen.data.opening import open_dataset
 from anigen.errors import UserError
 from anigen.files import locked
-from anigen.settings import Probability, UserPath
+from anigen.settings import Probability, UserPath, counted
 from anigen.training import hardware
 from anigen.training.model import Figure, Model
 from anigen.training.ranking import Scorer
@@ -146,7 +146,7 @@ def _write_pictures(
         raise UserError("Every picture shows a hand. Give more seeds, or raise hand_threshold=.")
     outputs.save(sheet, grid(list(shown.values())), parameters | {"seeds": list(shown)})
     dropped = f"; {len(seeds) - written:,} showed a hand" if hands else ""
-    log.info(f"Wrote {written:,} picture{'s' * (written > 1)} and {sheet}{dropped}")
+    log.info(f"Wrote {counted(written, 'picture')} and {sheet}{dropped}")
 
 
 def _write_figure(figure: Figure, out: Path, parameters: dict[str, Any], overwrite: bool) -> None:

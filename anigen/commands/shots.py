@@ -20,6 +20,7 @@ from anigen.errors import UserError
 from anigen.files import digest, locked
 from anigen.settings import Settings, UserPath, reduced, sides
 from anigen.training.model import Model
+from anigen.workers import threaded_map
 
 log = logging.getLogger(__name__)
 
@@ -55,29 +56,30 @@ def write_shot(model: Model, given: Mapping[str, Any], out: Path | None, overwri
     contents = _contents(files)
     frames = _frames(model, files, shot.frames, options)
     frames = itertools.chain(list(itertools.islice(frames, 2)), frames)  # a wrong model or option shows before any file
-    parameters = {
-        "keys": contents,
-        **shot.model_dump(exclude=NAMING),
-        **model.recorded(options),
-    }
+    parameters = {"keys": contents, **shot.model_dump(exclude=NAMING), **model.recorded(options)}
     out, count = out or outputs.new_folder(), (len(files) - 1) * (shot.frames + 1) + 1
     paths = [out / f"{i:0{max(3, len(str(count - 1)))}d}.png" for i in range(count)]
     videos, strip = [out / "clip.gif", out / "clip.mp4"], out / "strip.png"
     if {path.resolve() for path in paths} & {file.resolve() for file in files} or out == shot.keys:
         raise UserError(f"out={out} holds the key frames. Choose another out=.")
+
+    def write(numbered: tuple[Path, Image.Image]) -> Image.Image:
+        """Gives the frame's cell in the strip."""
+        path, frame = numbered
+        outputs.save(path, frame, parameters)
+        return frame.resize(reduced(frame.size, _STRIP_SIDE), Image.Resampling.LANCZOS)
+
     with locked(out):
         for path in [] if overwrite else [*paths, strip]:
             outputs.check_free(path, parameters, *videos * (path == paths[0]))
         for path in set(out.glob("*.png")) - set(paths) if overwrite else ():  # the end of a longer, earlier shot
             if re.fullmatch(r"\d+", path.stem) and "keys" in (outputs.recorded(path) or {}):
                 path.unlink()
-        cells = []
-        for path, frame in zip(paths, outputs.with_progress(frames, count), strict=True):
-            outputs.save(path, frame, parameters)
-            cells.append(frame.resize(reduced(frame.size, _STRIP_SIDE), Image.Resampling.LANCZOS))
+        cells = list(threaded_map(write, zip(paths, outputs.with_progress(frames, count), strict=True)))
         outputs.save(strip, grid(cells, min(count, _STRIP_COLUMNS)), parameters)
         for video in videos:
-            save_animation(video, map(images.load, paths), shot.fps, shot.hold)
+            written = threaded_map(lambda path: Image.open(path).convert("RGB"), paths)
+            save_animation(video, written, shot.fps, shot.hold)
     log.info(f"Wrote {count:,} frames to {out}, with {', '.join(video.name for video in videos)} and {strip.name}")
 
 

@@ -142,9 +142,9 @@ def _serve(values: dict[str, Any]) -> None:
     threading.Thread(target=stop_with_the_sweep, daemon=True).start()
     runner.set_up_process()
     with runner.reported("train"):
-        from anigen.commands import train
+        from anigen.commands import runs
 
-        train.main(values)
+        runs.train(values)
 
 
 if __name__ == "__main__":

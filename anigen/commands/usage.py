@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,15 +56,22 @@ def command_help(name: str, arguments: Sequence[str]) -> str:
 def command_line(name: str, **settings: object) -> str:
     """A command for the user to copy, in the form that they have been typing. Empty settings are left out."""
     launcher = Path(sys.argv[0]).with_name(f"{name}.py")
-    python = (
-        "python" if shutil.which("python") == sys.executable else sys.executable.removeprefix(f"{Path.cwd()}{os.sep}")
-    )
-    words = [python, str(launcher)] if launcher.exists() else ["anigen", name]
-    return " ".join([*map(_quoted, words), arguments_line(**settings)])
+    return _line([_python(), str(launcher)] if launcher.exists() else ["anigen", name], settings)
 
 
-def arguments_line(**settings: object) -> str:
-    return " ".join(f"{key}={_quoted(str(value))}" for key, value in settings.items() if value)
+def data_line(name: str, **settings: object) -> str:
+    """`command_line`, for a command of data_prep."""
+    return _line([_python(), "-m", "data_prep", name], settings)
+
+
+def _python() -> str:
+    activated = shutil.which("python") == sys.executable
+    return "python" if activated else sys.executable.removeprefix(f"{Path.cwd()}{os.sep}")
+
+
+def _line(words: Sequence[str], settings: Mapping[str, object]) -> str:
+    given = (f"{key}={_quoted(str(value))}" for key, value in settings.items() if value)
+    return " ".join([*map(_quoted, words), *given])
 
 
 def _quoted(text: str) -> str:

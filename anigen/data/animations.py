@@ -42,7 +42,7 @@ def _write_mp4(file: BinaryIO, frames: Iterator[Image.Image], size: tuple[int, i
     import av
 
     with av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", fps, options={"crf": "16"})
+        stream = container.add_stream("libx264", fps, options={"crf": "16", "preset": "veryfast"})
         even = ((0, size[1] % 2), (0, size[0] % 2), (0, 0))  # which its colour planes need
         stream.width, stream.height = size[0] + size[0] % 2, size[1] + size[1] % 2
         stream.pix_fmt = "yuv420p"  # the one that every player shows

@@ -27,10 +27,11 @@ from anigen.workers import chunks, core_count, ordered_map
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Pictures = tuple[NDArray[np.uint8], list[int]]  # (B, H, W, 3), and the samples that they are
 
 _SEARCHED = 4096  # keys at a time
 _MAX_SKIPPED = 100  # unreadable pictures in a row
-_CHUNK_PIXELS = 2**20
+_CHUNK_PIXELS, _CHUNK_PICTURES = 2**20, 256
 _WORTH_WORKERS = 2**25  # pixels; fewer are decoded before workers would have started
 _REQUESTS = 32  # at once, for remote shards
 
@@ -64,6 +65,7 @@ class Dataset:
     clips: Table = field(default_factory=lambda: NONE)  # which pictures form clips, if any do
     parts: Sequence[tuple[int, float]] = ()  # of a mix: where each dataset ends, and its share of training
     built_in: bool = False
+    _held: Pictures | None = field(default=None, init=False, repr=False)
 
     @functools.cached_property
     def _remote(self) -> bool:
@@ -74,8 +76,8 @@ class Dataset:
         return Index.load(self.index_folder)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker process maps the index for itself."""
-        return {name: value for name, value in vars(self).items() if name != "index"}
+        """A worker process maps the index, and decodes, for itself."""
+        return {name: value for name, value in vars(self).items() if name not in ("index", "_held")}
 
     def __len__(self) -> int:
         return len(self.index.rows)
@@ -139,8 +141,8 @@ class Dataset:
         shard, size, offset, _ = self.index.rows[i].item()
         return self.shards[int(shard)].read(offset, size)
 
-    def read(self, indices: Sequence[int], places: Iterable[Place] = ()) -> tuple[NDArray[np.uint8], list[int]]:
-        """Pictures (B, H, W, 3), and the samples they are: a corrupt download yields to the next sample.
+    def read(self, indices: Sequence[int], places: Iterable[Place] = ()) -> Pictures:
+        """A corrupt download yields to the next sample.
 
         A picture of another shape is cropped at its place: by default, the centre.
         """
@@ -151,11 +153,23 @@ class Dataset:
     def read_job(self, job: tuple[list[int], list[Place]]) -> tuple[NDArray[np.uint8], list[int], list[Place]]:
         return *self.read(*job), job[1]
 
-    def scan(self, indices: Sequence[int]) -> Iterator[tuple[NDArray[np.uint8], list[int]]]:
+    def scan(self, indices: Sequence[int]) -> Iterator[Pictures]:
         """`read` for many samples: a chunk at a time, on all cores."""
         pixels = self.resolution[0] * self.resolution[1]
-        workers = core_count() if len(indices) * pixels > _WORTH_WORKERS else 0
-        return ordered_map(self.read, chunks(indices, _CHUNK_PIXELS // pixels + 1), workers)
+        parts = chunks(indices, min(_CHUNK_PIXELS // pixels + 1, _CHUNK_PICTURES))
+        if held := self._held:
+            return ((held[0][part], [held[1][i] for i in part]) for part in parts)
+        return ordered_map(self.read, parts, core_count() if len(indices) * pixels > _WORTH_WORKERS else 0)
+
+    def hold(self) -> Pictures:
+        """Decode every sample into memory, from which `scan` then reads."""
+        if not self._held:
+            pictures, samples = np.empty((len(self), *self.resolution[::-1], 3), np.uint8), list[int]()
+            for part, read in self.scan(range(len(self))):
+                pictures[len(samples) : len(samples) + len(read)] = part
+                samples += read
+            self._held = pictures, samples
+        return self._held
 
     def subset(self, count: int, kept: bool = False) -> list[int]:
         """A fixed, random choice of up to `count` samples, in reading order. With `kept`, of those not excluded."""

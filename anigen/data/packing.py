@@ -25,7 +25,7 @@ from anigen.data.tagging import Tagging
 from anigen.data.tally import Tally, rule_of
 from anigen.errors import UserError
 from anigen.files import check_apart, digest, locked, write_csv
-from anigen.settings import Resolution, UserPath, sides
+from anigen.settings import Resolution, UserPath, counted, sides
 from anigen.workers import bundles, core_count
 
 log = logging.getLogger(__name__)
@@ -171,10 +171,10 @@ def _convert(
 
 def _report(out: Path, manifest: Manifest, counts: Counter[str], rejected: dict[str, str]) -> None:
     size = sides(manifest.resolution)
-    log.info(f"Packed {manifest.samples:,} pictures at {size} into {out}; {counts['tagged']:,} have tags.")
+    log.info(f"Packed {counted(manifest.samples, 'picture')} at {size} into {out}; {counts['tagged']:,} have tags.")
     if counts["enlarged"]:
         log.warning(f"{counts['enlarged']:,} pictures were smaller than {size} and were enlarged.")
     if rejected:
         kinds = Counter(map(rule_of, rejected.values()))
         summary = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
-        log.warning(f"Rejected {len(rejected):,} files ({summary}): see {out / shards.REJECTED}.")
+        log.warning(f"Rejected {counted(len(rejected), 'file')} ({summary}): see {out / shards.REJECTED}.")

@@ -72,6 +72,10 @@ class DiffusionModule(OptimisingModule):
         max_tags = 0 if encoder else settings.max_tags
         return replace(recipe, model=settings.model_dump(mode="json"), max_tags=max_tags, fill=fill)
 
+    def preview_options(self) -> dict[str, Any]:
+        """An untrained network draws noise in any number of steps."""
+        return super().preview_options() | ({} if self.steps_taken or self.settings.init else {"steps": 1})
+
     def phases(self) -> list[Phase]:
         optimizers = self.optimizers_for(self.model.denoiser.hidden_matrices(), self.config.weight_decay)
         return [Phase("loss", self, self.loss, optimizers, self.after_update)]

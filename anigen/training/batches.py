@@ -52,10 +52,7 @@ def batches(
             yield batch(send(pictures, device), samples, cropped)
         return
 
-    cache = torch.empty(len(dataset), height, width, 3, dtype=torch.uint8, device=device)
-    held: list[int] = []
-    for pictures, samples in dataset.scan(range(len(dataset))):
-        cache[len(held) : len(held) + len(samples)] = torch.from_numpy(pictures)
-        held += samples
+    pictures, held = dataset.hold()
+    cache = torch.from_numpy(pictures).to(device)
     for samples in order:
         yield batch(cache[send(np.array(samples), device)], [held[i] for i in samples], [])

@@ -128,7 +128,10 @@ class TrainingModule(pl.LightningModule):
     def preview(self, samples: list[int]) -> Tensor:
         """A uint8 picture in the place of each of those samples: by default, drawn with its tags."""
         tags = [self.dataset.index.tags(i) for i in samples]
-        return torch.cat(list(self.sampled.generate(range(len(tags)), tags, {"batch": None})))
+        return torch.cat(list(self.sampled.generate(range(len(tags)), tags, self.preview_options())))
+
+    def preview_options(self) -> dict[str, Any]:
+        return {"batch": None}
 
     def readings(self) -> dict[str, Tensor]:
         """Numbers to log beside the losses."""

@@ -20,6 +20,7 @@ from PIL import Image
 
 from anigen.video import flow, matching
 from anigen.video.flow import Field, Frames, resized, warp
+from anigen.workers import threaded_map
 
 # The RMS differences, on a scale of 1, up to which two pictures agree. At half as much again they do not at all.
 _MATCHED = 0.2  # a moved key frame and the prediction, both softened
@@ -52,9 +53,10 @@ def carry(keys: Frames, sketch: Sketch, device: torch.device | str = "cpu") -> F
     ]
     motion = flow.Motion(keys)
     alike = _alike(keys)
-    result = np.empty((count, *keys.shape[1:]), np.uint8)
-    for i, t in enumerate(times.tolist()):
-        frame, nearer = frames[i], int(t > 0.5)
+
+    def detailed(i: int) -> Frames:
+        frame, t = frames[i], float(times[i])
+        nearer = int(t > 0.5)
         picture = resized_frames(sketch.frames[i : i + 1], size)[0]
         for key in (1 - nearer, nearer):
             moved = resized(matches[key][i], size, cv2.INTER_NEAREST)
@@ -69,8 +71,9 @@ def carry(keys: Frames, sketch: Sketch, device: torch.device | str = "cpu") -> F
         picture = _over(picture, _faded(first, last, t=t), mutual * flowed)
 
         still = alike & (resized(_distance(_faded(*ends, t=t), frame, spread=1), size) < _QUIET)
-        result[i] = np.where(still[..., None], keys[nearer], picture)
-    return result
+        return np.where(still[..., None], keys[nearer], picture)
+
+    return np.fromiter(threaded_map(detailed, range(count)), (np.uint8, keys.shape[1:]), count)
 
 
 def _alike(keys: Frames) -> NDArray[np.bool_]:

@@ -39,10 +39,6 @@ class Box(NamedTuple):
     def share_inside(self, other: "Box") -> float:
         return self.clipped(other).area / self.area
 
-    def iou(self, other: "Box") -> float:
-        common = self.clipped(other).area
-        return common / (self.area + other.area - common)
-
     def mapped(self, scale: tuple[float, float], shift: tuple[float, float] = (0, 0)) -> "Box":
         return Box(*(value * scale[i % 2] + shift[i % 2] for i, value in enumerate(self)))
 

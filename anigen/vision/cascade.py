@@ -1,6 +1,7 @@
 """The classic face detector: an OpenCV cascade, such as nagadomi's lbpcascade_animeface.xml."""
 
 import functools
+import multiprocessing
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +31,8 @@ class Cascade:
     def _classifier(self) -> Any:
         import cv2
 
-        cv2.setNumThreads(1)  # there is a process for each core
+        if multiprocessing.parent_process():  # there is one of these for each core
+            cv2.setNumThreads(1)
         classifier = cv2.CascadeClassifier()
         try:  # from memory, since on Windows OpenCV opens only ASCII paths
             text = self.weights.path().read_text(encoding="utf-8-sig")

@@ -10,6 +10,7 @@ from anigen.vision.weights import Weights
 from data_prep.cropping.settings import Detecting, Preset
 
 ANNOTATIONS = "boxes"
+_CASCADE = "https://github.com/nagadomi/lbpcascade_animeface"
 _PUBLISHED_WINDOWS = 6  # minNeighbors=5
 
 
@@ -49,7 +50,7 @@ def _cascade(settings: Detecting, preset: Preset) -> Finder:
             "detector=cascade finds only faces. For figures and hands, use detector=yolo or detector=boxes."
         )
     if not settings.weights:
-        raise UserError("detector=cascade needs detector.weights=, such as nagadomi's lbpcascade_animeface.xml.")
+        raise UserError(f"detector=cascade needs detector.weights=, such as the .xml file of {_CASCADE}.")
     detector = cascade.Cascade(Weights(settings.weights, "detector.weights"), settings.min_size)
     threshold = _threshold(settings, _PUBLISHED_WINDOWS, cascade.LEAST_SCORE, 1000)
     return Finder(detector.identity(), detector, {"face": threshold}, "face")

@@ -25,7 +25,7 @@ from data_prep.ledger import Ledger
 _JOB_BYTES = 16 * 2**20
 _JOB_FILES, _GPU_JOB_FILES = 4, 16
 _GPU_WORKERS = 4  # each holds the models on the card, and decodes while the others detect
-_WORTH_WORKERS = 16  # files
+_WORTH_WORKERS, _WORTH_TORCH_WORKERS = 32, 256  # files; fewer are done before workers would repay their imports
 _EARLY = 50  # inputs, after which a rule's share of them says something
 _COMMIT_SECONDS = 1
 
@@ -43,18 +43,18 @@ class Sweep:
     def run(self, catalog: Catalog) -> None:
         settings, ledger = self._settings, self._ledger
         records.recall_detections(settings.source, settings.out, ledger)
-        on_gpu = self._on_gpu()
+        on_torch = settings.detector.name == "yolo" or bool(settings.upscaler)
+        on_gpu = on_torch and _is_gpu(settings.device)
         cores = min(core_count(), _GPU_WORKERS) if on_gpu else core_count()
-        usual = cores if cores > 1 and catalog.count >= _WORTH_WORKERS else 0
+        worth = cores > 1 and catalog.count >= (_WORTH_TORCH_WORKERS if on_torch else _WORTH_WORKERS)
+        workers = cores * worth if settings.workers is None else settings.workers
         taggings = catalog.taggings(file_entry(settings.tags) if settings.tags else None, settings.columns.split(","))
         files = _GPU_JOB_FILES if on_gpu else _JOB_FILES
         jobs = bundles(self._new_pictures(taggings), files, _JOB_BYTES, lambda picture: len(picture.data))
         self._bar.reset(catalog.count)
         committed = time.monotonic()
         with self._bar:
-            for job in spread(
-                self._cropper, jobs, usual if settings.workers is None else settings.workers, settings.cluster
-            ):
+            for job in spread(self._cropper, jobs, workers, settings.cluster):
                 for picture in job:
                     self._record(picture)
                 self._bar.update(len(job))
@@ -63,13 +63,6 @@ class Sweep:
                     ledger.commit()
                     committed = time.monotonic()
         self._warn(1)
-
-    def _on_gpu(self) -> bool:
-        if self._settings.detector.name != "yolo" and not self._settings.upscaler:
-            return False
-        from anigen.training.hardware import pick_device
-
-        return pick_device(self._settings.device).type != "cpu"
 
     def _warn(self, at_least: int) -> None:
         for tally in (self._files, self._pictures, self._crops):
@@ -149,3 +142,9 @@ class Sweep:
         cap = self._settings.per_character
         full = [each for each in picture.record.get("characters", ()) if cap and self._ledger.crops_of(each) >= cap]
         return f"character cap: {full[0]}" if full else None
+
+
+def _is_gpu(device: str) -> bool:
+    from anigen.training.hardware import pick_device
+
+    return pick_device(device).type != "cpu"
