@@ -106,6 +106,11 @@ def test_continued_traced_and_lean_runs_are_the_same(shots, tokeniser, monkeypat
     assert losses[1] == pytest.approx(losses[0], rel=0.03)
 
 
+def test_the_loss_curve_is_pinned(inbetweener):
+    losses = [float(row["loss"]) for row in table(inbetweener / "metrics.csv") if row["loss"]]
+    assert losses == pytest.approx([0.02049, 0.01735, 0.02200], rel=0.02)
+
+
 def test_tokens_are_computed_once(shots, inbetweener, tokeniser, monkeypatch):
     encode, counts = VqganModel.encode, []
     monkeypatch.setattr(VqganModel, "encode", lambda model, x: counts.append(len(x)) or encode(model, x))

@@ -67,6 +67,11 @@ def test_it_learns_to_beat_a_thumbnail_with_most_of_its_codes(shots, vgg, quanti
     assert float([row for row in table(run / "metrics.csv") if row["usage"]][-1]["usage"]) > 0.9
 
 
+def test_the_loss_curve_is_pinned(tokeniser):
+    losses = [float(row["loss"]) for row in table(tokeniser / "metrics.csv") if row["loss"]]
+    assert losses == pytest.approx([0.6430, 0.5159, 0.4598], rel=0.02)
+
+
 def test_each_adversarial_term_reaches_only_its_own_network(shots, monkeypatch):
     seen = {}
 
