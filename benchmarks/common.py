@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,19 @@ TIMING = filelock.FileLock(Path(tempfile.gettempdir(), "anigen-benchmarks.lock")
 
 
 def run(module: str, *arguments: object) -> float:
-    """`python -m module arguments`; returns its seconds, start-up included."""
+    """`python -m module arguments`; returns its seconds, start-up included. Standard output is for figures."""
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", module, *map(str, arguments)], check=True)
+    subprocess.run([sys.executable, "-m", module, *map(str, arguments)], check=True, stdout=sys.stderr)
     return time.perf_counter() - start
+
+
+def run_parts(*parts: Callable[[], None], **named: Callable[[], None]) -> None:
+    """Those that the command line names, or all."""
+    named |= {part.__name__: part for part in parts}
+    if unknown := set(sys.argv[1:]) - set(named):
+        sys.exit(f"There is no part {min(unknown)}. Choose from {', '.join(named)}.")
+    for name in sys.argv[1:] or named:
+        named[name]()
 
 
 def real_data(name: str) -> Path:

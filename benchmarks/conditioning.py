@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import sys
 import tarfile
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from anigen.data.grids import grid, save_png
 from anigen.data.opening import open_dataset
 from anigen.data.tensors import to_pictures, to_tensor
 from anigen.training.model import Model
-from benchmarks.common import WORK, evaluate, faces, faces_archive, report, run, trained
+from benchmarks.common import WORK, evaluate, faces, faces_archive, report, run, run_parts, trained
 from benchmarks.hair import HairProbe
 
 SMALL = "resolution=32"
@@ -90,6 +89,4 @@ def crops() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (adherence, text, rare, crops)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(adherence, text, rare, crops)

@@ -1,6 +1,5 @@
 """In-betweening. Name the parts to run, of digits, critic, footage and latency; by default all."""
 
-import sys
 import time
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 import anigen
 from anigen.data.drawings import draw_shot
 from anigen.video.baselines import BASELINES
-from benchmarks.common import ON_GPU, TIMING, WORK, evaluate, real_data, report, rows, run, trained
+from benchmarks.common import ON_GPU, TIMING, WORK, evaluate, real_data, report, rows, run, run_parts, trained
 from benchmarks.stylegan_cpu import split_faces
 
 METRICS = "psnr", "ssim", "lpips"
@@ -96,6 +95,4 @@ def latency() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (digits, critic, footage, latency)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(digits, critic, footage, latency)

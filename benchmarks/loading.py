@@ -15,7 +15,7 @@ from anigen.data import images, index, shards
 from anigen.data.opening import open_dataset
 from anigen.data.sampler import Sampler
 from anigen.data.shards import Sample
-from benchmarks.common import TIMING, WORK, faces, report
+from benchmarks.common import TIMING, WORK, faces, report, run_parts
 
 MILLION, TAGS_EACH, TAGS = 1_000_000, 30, 20_000
 # It stops at the end of the first step, and prints the seconds since the imports ended.
@@ -23,7 +23,7 @@ FIRST_STEP = """
 import os, sys, time
 from anigen.commands import runner
 runner.set_up_process()
-import anigen.commands.train, anigen.diffusion.module
+import anigen.commands.train, anigen.commands.runs, anigen.diffusion.module
 from anigen.training.module import TrainingModule
 start, step = time.perf_counter(), TrainingModule.training_step
 def first(module, number):
@@ -89,5 +89,4 @@ def loader() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["start", "loader"]:
-        {"start": start, "loader": loader}[part]()
+    run_parts(start, loader)

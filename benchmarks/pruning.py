@@ -6,7 +6,6 @@ With a GPU it uses the default size at 64 px; without, `tiny` at 32 px.
 
 import csv
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
@@ -16,10 +15,11 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from anigen.data.opening import open_dataset
+from anigen.data.tensors import to_tensor
 from anigen.metrics.features import Extractor
 from anigen.metrics.outliers import Mahalanobis
 from anigen.training.hardware import pick_device
-from benchmarks.common import EXTRACTOR, WORK, evaluate, faces, report, run, train
+from benchmarks.common import EXTRACTOR, WORK, evaluate, faces, report, run, run_parts, train
 from benchmarks.junk import TUNED, UNTUNED, planted
 
 GPU = pick_device().type == "cuda"
@@ -54,7 +54,7 @@ def junk() -> None:
             report("  junk within the worst 5%, %", 100 * found, at_least=80 if GPU else None)
 
     dataset = open_dataset(str(data))
-    pictures = torch.from_numpy(dataset.read(range(len(dataset)))[0]).permute(0, 3, 1, 2)
+    pictures = to_tensor(dataset.hold()[0])
     sources, own = [dataset.identity(i)[1] for i in range(len(dataset))], torch.arange(len(dataset))
     thumbnails = F.adaptive_avg_pool2d(pictures.float(), 16).flatten(1)
     judge("16 px thumbnails", sources, Mahalanobis(thumbnails)(thumbnails, own).numpy())
@@ -98,5 +98,4 @@ def rounds() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["junk", "scale", "rounds"]:
-        {"junk": junk, "scale": scale, "rounds": rounds}[part]()
+    run_parts(junk, scale, rounds)

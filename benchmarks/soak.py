@@ -127,7 +127,7 @@ def write_sources() -> None:
 def main(names: list[str]) -> None:
     torch.set_num_threads(1)  # a pool of threads does not survive a fork
     for module in (
-        TRAINING[0],
+        "anigen.commands.runs",
         "matplotlib.figure",
         "matplotlib.backends.backend_agg",
         *(f"data_prep.{name}" for name in DATA),

@@ -1,16 +1,26 @@
 """StyleGAN on a CPU. Name the parts to run, of speed and quality; by default both."""
 
-import sys
 import tarfile
 from pathlib import Path
 
 import torch
 
 from anigen.data.opening import open_dataset
-from anigen.data.tensors import to_float, to_uint8
+from anigen.data.tensors import to_float, to_tensor, to_uint8
 from anigen.metrics.evaluation import Evaluator
 from anigen.metrics.features import Extractor
-from benchmarks.common import EXTRACTOR, WORK, evaluate, faces_archive, images_per_second, report, rows, run, train
+from benchmarks.common import (
+    EXTRACTOR,
+    WORK,
+    evaluate,
+    faces_archive,
+    images_per_second,
+    report,
+    rows,
+    run,
+    run_parts,
+    train,
+)
 
 CPU = "trainer.accelerator=cpu"
 PUBLISHED = "experiment=stylegan2_ada", "batch=16"
@@ -40,7 +50,7 @@ def split_faces() -> tuple[Path, Path]:
 def trivial_fds(seen: Path, unseen: Path) -> tuple[float, float]:
     """Of a Gaussian with the pixels' mean and covariance, and of training pictures themselves, which is the floor."""
     dataset = open_dataset(str(seen))
-    pictures = torch.from_numpy(dataset.read(range(len(dataset)))[0]).permute(0, 3, 1, 2)
+    pictures = to_tensor(dataset.hold()[0])
     x = to_float(pictures)
     mixtures = torch.randn(HELD_OUT, len(x), generator=torch.Generator().manual_seed(0)) / len(x) ** 0.5
     gaussian = to_uint8(x.mean(0) + torch.tensordot(mixtures, x - x.mean(0), 1))
@@ -63,5 +73,4 @@ def quality() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["speed", "quality"]:
-        {"speed": speed, "quality": quality}[part]()
+    run_parts(speed, quality)

@@ -3,10 +3,10 @@
 They can run as separate processes, which compile at once and take turns to be timed.
 """
 
-import sys
+import functools
 import tempfile
 
-from benchmarks.common import EXTRACTOR, TIMING, faces, images_per_second, report, rows, run, train
+from benchmarks.common import EXTRACTOR, TIMING, faces, images_per_second, report, rows, run, run_parts, train
 
 PUBLISHED = "experiment=stylegan2_ada", "trainer.compile=true"
 SECONDS_PER_KIMG = {64: 0.62, 256: 2.0, 512: None}
@@ -36,10 +36,5 @@ def quality() -> None:
         report(f"Default recipe: FD after {seconds} s, {row['kimg']:.0f} kimg", row["fd"], FD.get(seconds))
 
 
-def main() -> None:
-    for part in sys.argv[1:] or ["64", "256", "512", "start", "quality"]:
-        speed(int(part)) if part.isdigit() else {"start": start, "quality": quality}[part]()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(start, quality, **{str(side): functools.partial(speed, side) for side in SECONDS_PER_KIMG})

@@ -26,7 +26,7 @@ def crop(source: str, out: str, cascade: str, side: str) -> None:
 def crop_yolo(source: str, out: str, weights: str) -> None:
     import ultralytics
 
-    for result in ultralytics.YOLO(weights).predict(f"{source}/**/*.jpg", stream=True, verbose=False):
+    for result in ultralytics.YOLO(weights).predict(f"{source}/**/*.jpg", conf=0.05, stream=True, verbose=False):
         result.save_crop(out)
 
 

@@ -35,13 +35,13 @@ def _making() -> Iterator[Row]:
         theirs = "-m", "benchmarks.packing", pictures(count), f"{OUT}/0.tar", 96, "png"
         yield Row(f"pack, {count:,} pictures{' on Dask' * bool(more)}", ours, "Pillow and webdataset", [theirs])
     cascade, frames = real_data("models/lbpcascade_animeface.xml"), inputs.boxed_frames()
-    yolo = made("detector", "data_prep", "detector", f"source={frames}", "epochs=1", "size=320") / "detector.pt"
+    yolo = made("yolo", "data_prep", "detector", f"source={frames}", "epochs=20", "size=256") / "detector.pt"
     for count in (6, 120):
         pages = inputs.pages(count)
         crop = *_PREP, "crop", f"source={pages}", _TO, "resolution=96"
         ours = *crop, "detector=cascade", f"detector.weights={cascade}"
         yield Row(f"crop by cascade, {count} pages", ours, "OpenCV", [(*_DATA, "crop", pages, OUT, cascade, 96)])
-        ours = *crop, f"detector.weights={yolo}"
+        ours = *crop, f"detector.weights={yolo}", "detector.threshold=0.05"
         yield Row(f"crop by YOLO, {count} pages", ours, "ultralytics", [(*_DATA, "crop_yolo", pages, OUT, yolo)])
     for epochs, side in ((1, 64), (3, 160)):
         ours = *_PREP, "detector", f"source={frames}", _TO, f"epochs={epochs}", f"size={side}"
@@ -105,19 +105,15 @@ def _diffusion() -> Iterator[Row]:
     folder, sample = made("diffusers", "anigen", "export", f"run={run}"), (_SAMPLE, f"run={run}")
     mask = inputs.written("mask.png", f"from PIL import Image; Image.open({str(image)!r}).convert('1').save(path)")
     for count in (1, 40):
-        theirs, seeds = [(*_MODELS, "sample_diffusers", folder, OUT, count)], f"seeds=0-{count - 1}"
-        yield Row(f"sample.py diffusion, seeds: {count}", (*sample, _TO, "prompt=tag 1", seeds), "diffusers", theirs)
-        yield Row(
-            f"Python, diffusion, seeds: {count}", _api(run, f"sample('tag 1', range({count}))"), "diffusers", theirs
-        )
+        ours: Line = *sample, _TO, "prompt=tag 1", f"seeds=0-{count - 1}"
+        theirs: list[Line] = [(*_MODELS, "sample_diffusers", folder, OUT, count)]
+        yield Row(f"sample.py diffusion, seeds: {count}", ours, "diffusers", theirs)
+        ours = _api(run, f"sample('tag 1', range({count}))")
+        yield Row(f"Python, diffusion, seeds: {count}", ours, "diffusers", theirs)
     for count in (1, 12):
-        ours: Line = *sample, _TO, f"image={image}", f"mask={mask}", f"seeds=0-{count - 1}"
-        yield Row(
-            f"sample.py repainting, seeds: {count}",
-            ours,
-            "diffusers",
-            [(*_MODELS, "repaint", folder, OUT, image, count)],
-        )
+        ours = *sample, _TO, f"image={image}", f"mask={mask}", f"seeds=0-{count - 1}"
+        theirs = [(*_MODELS, "repaint", folder, OUT, image, count)]
+        yield Row(f"sample.py repainting, seeds: {count}", ours, "diffusers", theirs)
     cells = *sample, "prompt=tag 1", "seeds=0-3"
     columns = [(*cells, f"out={OUT}/{guidance}", f"guidance={guidance}") for guidance in (1, 2, 4)]
     yield Row("sample.py, a 4×3 comparison", (*cells, _TO, "columns=guidance:1,2,4"), "a command a column", columns)
@@ -150,10 +146,8 @@ def _video() -> Iterator[Row]:
     ours, theirs = map(inputs.inbetweener, (False, True))
     for width, frames in ((200, 3), (1000, 20)):
         first, last = inputs.key_frames(width)
-        shot, size = (
-            (_SAMPLE, _TO, f"first={first}", f"last={last}", f"frames={frames}"),
-            f"{frames} frames {width} px wide",
-        )
+        shot = _SAMPLE, _TO, f"first={first}", f"last={last}", f"frames={frames}"
+        size = f"{frames} frames {width} px wide"
         yield Row(f"sample.py video, {size}", (*shot, f"run={ours}"), _GANIME, [(*shot, f"run={theirs}")])
         call = f"between(Image.open({str(first)!r}), Image.open({str(last)!r}), {frames})"
         yield Row(f"Python, video, {size}", _api(ours, call), _GANIME, [_api(theirs, call)])
@@ -163,31 +157,20 @@ def _tools() -> Iterator[Row]:
     gan, diffusion, video = inputs.gan(), inputs.diffusion(), inputs.inbetweener(False)
     for count in (12, 150):
         ours: Line = *_ANIGEN, "evaluate", f"run={gan}", _TO, f"count={count}", f"references={count}"
-        yield Row(
-            f"evaluate, {count} samples", ours, "torchmetrics", [(*_TOOLS, "evaluate", gan, pictures(700), count)]
-        )
+        theirs: Line = *_TOOLS, "evaluate", gan, pictures(700), count
+        yield Row(f"evaluate, {count} samples", ours, "torchmetrics", [theirs])
     for count in (2, 24):
         ours = *_ANIGEN, "evaluate", f"run={video}", _TO, f"count={count}"
-        yield Row(
-            f"evaluate, {count} clips",
-            ours,
-            "torchmetrics",
-            [(*_TOOLS, "evaluate_video", video, inputs.shots(), count)],
-        )
-    for name, file, script in (
-        ("StyleGAN", inputs.rosinality(), "gan"),
-        ("Anime-Elite", inputs.anime_elite(), "diffusion"),
-    ):
-        yield Row(
-            f"import, {name}", (*_ANIGEN, "import", file, _TO), _SCRIPT, [(*_TOOLS, f"import_{script}", file, OUT)]
-        )
+        theirs = *_TOOLS, "evaluate_video", video, inputs.shots(), count
+        yield Row(f"evaluate, {count} clips", ours, "torchmetrics", [theirs])
+    foreign = ("StyleGAN", inputs.rosinality(), "import_gan"), ("Anime-Elite", inputs.anime_elite(), "import_diffusion")
+    for name, file, script in foreign:
+        yield Row(f"import, {name}", (*_ANIGEN, "import", file, _TO), _SCRIPT, [(*_TOOLS, script, file, OUT)])
     for kind, run in (("onnx", gan), ("diffusers", diffusion)):
-        yield Row(
-            f"export, {kind}", (*_ANIGEN, "export", f"run={run}", _TO), _SCRIPT, [(*_TOOLS, f"export_{kind}", run, OUT)]
-        )
-    yield Row(
-        f"tags, {inputs.TAGS:,}", (*_ANIGEN, "tags", f"run={diffusion}"), "loading the model", [_api(diffusion, "tags")]
-    )
+        ours = *_ANIGEN, "export", f"run={run}", _TO
+        yield Row(f"export, {kind}", ours, _SCRIPT, [(*_TOOLS, f"export_{kind}", run, OUT)])
+    ours = *_ANIGEN, "tags", f"run={diffusion}"
+    yield Row(f"tags, {inputs.TAGS:,}", ours, "loading the model", [_api(diffusion, "tags")])
 
 
 def all_rows() -> Iterator[Row]:
