@@ -10,19 +10,23 @@ import pytest
 from anigen.commands import sweeps
 from anigen.data.drawings import draw_shot
 from tests.films import scene, write_video
-from tests.helpers import ROOT, command, write_drawings
+from tests.foreign_files import write_nvidia
+from tests.helpers import ROOT, command, samples_of, write_drawings
 from tests.scenes import write_figures
 
 PAGES = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in ("editing", "inbetweening", "diffusion"))]
 PAGES += sorted(set((ROOT / "docs").glob("*.md")) - set(PAGES))
-# These need another's files, or minutes. Tests of their own run them, and here their settings are only checked.
-ONLY_CHECKED = "lbpcascade", "data_prep detector", "anigen import", "init=runs/portraits"
+CASCADE = "lbpcascade_animeface.xml"
 
 
 def documented():
-    blocks = (block for page in PAGES for block in re.findall(r"```bash\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
-    lines = (shlex.split(line, comments=True) for block in blocks for line in block.splitlines())
-    return list(dict.fromkeys(tuple(words) for words in lines if words[0] != "make"))
+    """Each command as its words, and each Python example as its text."""
+    found = []
+    for page in PAGES:
+        for language, block in re.findall(r"(?s)```(bash|python)\n(.*?)```", page.read_text("utf-8")):
+            lines = block.splitlines()
+            found += [block] if language == "python" else [tuple(shlex.split(line, comments=True)) for line in lines]
+    return [each for each in dict.fromkeys(found) if each[0] not in ("make", "pip")]
 
 
 def parsed(words):
@@ -34,7 +38,9 @@ def parsed(words):
 
 def test_the_manuals_commands_run(tagger, vgg, extractor, monkeypatch):
     write_drawings(Path("faces"), 120)
-    write_drawings(Path("new_pictures"), 4, first=200)
+    shutil.copytree(write_drawings(Path("new_pictures"), 4, first=200), "my_pictures")
+    write_figures("labelled", range(10), side=64)
+    write_nvidia("network-snapshot.pkl")
     write_figures("art", range(120), side=128)
     write_video("episodes/1.mkv", [frame for seed in range(6) for frame in scene(seed, 12)])
     for name, picture in zip(("a", "b", "me"), draw_shot(0, 40, 3)[0], strict=True):
@@ -47,21 +53,35 @@ def test_the_manuals_commands_run(tagger, vgg, extractor, monkeypatch):
         "tag": {"tagger": tagger},
         "train": {"minutes": None, "kimg": 0.016, "batch": 8, "logger": "none", "trainer__accelerator": "cpu"},
         "evaluate": {"count": 8, "extractor": extractor, "vgg": vgg},
+        "detector": {"epochs": 1, "size": 64, "device": "cpu"},
         "directions": {"steps": 2},
         "project": {"steps": 2, "vgg": vgg},
     }
     for words in documented():
-        name, flags, settings = parsed(words)
-        if any(mark in " ".join(words) for mark in ONLY_CHECKED):
-            command(name, "--cfg=job", *flags, **settings)
+        if isinstance(words, str):
+            exec(words, {})
             continue
+        name, flags, settings = parsed(words)
+        if CASCADE in settings.values():
+            continue
+        settings |= {"model.freeze_d": 2} if "model.freeze_d" in settings else {}
         settings |= {"model.vgg": vgg} if settings.get("model") == "vqgan" else {}
         settings |= {"prune.every_kimg": 0.008} if "prune" in settings else {}
         if name in ("train", "crop"):  # pages reuse these names
             shutil.rmtree(settings["run" if name == "train" else "out"], ignore_errors=True)
         command(name, *flags, **settings | tiny.get(name, {}))
     made = "samples/grid.png", "shot/clip.gif", "edited/grid.png", "compared/grid.png", "gan.onnx", "runs/tuned/export"
-    assert all(Path(path).exists() for path in made)
+    made += "face.png", "mixing.png", "runs/mine/export", "runs/detector/unsure.csv"
+    assert [path for path in made if not Path(path).exists()] == []
+
+
+def test_the_manuals_cascade_commands_run(real_data):
+    shutil.copytree(real_data / "illustrations/renpy", "art")
+    shutil.copy(real_data / "models" / CASCADE, CASCADE)
+    lines = [parsed(words) for words in documented() if f"detector.weights={CASCADE}" in words]
+    for name, flags, settings in lines:
+        command(name, *flags, **settings)
+    assert lines and all(samples_of(settings["out"]) for *_, settings in lines)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
