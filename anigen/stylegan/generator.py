@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from anigen.stylegan import ops
 from anigen.stylegan.config import Architecture
-from anigen.stylegan.layers import GAIN, Dense, Mapping, Weights
+from anigen.stylegan.layers import GAIN, Dense, Mapping, Weights, initial
 
 
 class StyledConv(Weights):
@@ -20,7 +20,7 @@ class StyledConv(Weights):
         self.up, self.limit = up, config.clamp
         self.affine = Dense(inputs, config.w_dim, bias=1.0)
         self.noise_strength = nn.Parameter(torch.zeros(()))
-        self.register_buffer("noise", torch.randn(shape))
+        self.register_buffer("noise", initial(*shape))
 
     def forward(self, x: Tensor, w: Tensor, noise: Tensor | None) -> Tensor:
         assert self.bias is not None
@@ -61,7 +61,7 @@ class Generator(nn.Module):
         widths, shapes = config.widths, config.shapes(resolution)
         self.mapping = Mapping(config.z_dim, tags, config.w_dim, config.mapping_layers)
         self.register_buffer("w_avg", torch.zeros(config.w_dim))
-        self.const = nn.Parameter(torch.randn(widths[0], *shapes[0]))
+        self.const = nn.Parameter(initial(widths[0], *shapes[0]))
         self.styles = 2 * len(widths)
         self.convs = nn.ModuleList(
             StyledConv(widths[i // 2], widths[(i + 1) // 2], shapes[(i + 1) // 2], i % 2 == 1, config)

@@ -15,15 +15,19 @@ def normalise(x: Tensor) -> Tensor:
     return x * (x.square().mean(1, keepdim=True) + 1e-8).rsqrt()
 
 
+def initial(*shape: int, rate: float = 1.0) -> Tensor:
+    """N(0, 1) / rate. A model that is loaded is built on the meta device, where drawing costs a second of imports."""
+    x = torch.empty(shape)
+    return x if x.is_meta else x.normal_() / rate
+
+
 class Weights(nn.Module):
     """A weight (out, in, ...) and a bias, which learn at `rate` times the optimiser's rate."""
 
     def __init__(self, *shape: int, bias: float | None = 0.0, rate: float = 1.0) -> None:
         super().__init__()
         self.rate, self.scale = rate, rate / math.sqrt(math.prod(shape[1:]))
-        # A model that is loaded is built on the meta device, where any arithmetic costs a second of imports.
-        weight = torch.randn(shape)
-        self.weight = nn.Parameter(weight if weight.is_meta else weight / rate)
+        self.weight = nn.Parameter(initial(*shape, rate=rate))
         self.bias = None if bias is None else nn.Parameter(torch.full(shape[:1], bias))
 
     def scaled(self, gain: float = 1.0) -> tuple[Tensor, Tensor | None]:
