@@ -17,9 +17,10 @@ from benchmarks.common import TIMING, real_data, report, run
 def three_passes(video: Path, folder: Path) -> None:
     """With that library's defaults. The frames are stored as `clips` stores them."""
     scenes = scenedetect.detect(str(video), scenedetect.AdaptiveDetector(), start_in_scene=True)
-    if scenedetect.split_video_ffmpeg(str(video), scenes, output_dir=folder):
-        raise RuntimeError("ffmpeg failed")
-    for piece in folder.glob(f"{video.stem}-Scene-*"):
+    scenedetect.split_video_ffmpeg(str(video), scenes, output_dir=folder)  # without ffmpeg, it still reports success
+    if len(pieces := list(folder.glob(f"{video.stem}-Scene-*"))) != len(scenes):
+        sys.exit("PySceneDetect did not split the video. Install ffmpeg.")
+    for piece in pieces:
         with av.open(piece) as container:
             for frame in container.decode(video=0):
                 images.encode(frame.to_image(width=frame.width * 256 // frame.height, height=256), "jpg")

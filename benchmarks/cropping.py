@@ -3,6 +3,7 @@
 The published recipe starts a process for each picture, and then ImageMagick, which must be installed, for each crop.
 """
 
+import io
 import json
 import os
 import random
@@ -54,9 +55,9 @@ def varied(archive: Path, count: int, side: int | None = None) -> Path:
     """The archive's pictures again and again, each trimmed and shaded at random, so that few are duplicates."""
     folder, rng = WORK / f"{archive.stem}-{count}", random.Random(0)
     with tarfile.open(archive) as tar:
-        members = [member for member in tar if member.name.endswith(".jpg")]
+        files = [file.read() for member in tar if member.name.endswith(".jpg") and (file := tar.extractfile(member))]
         for i in range(0 if folder.exists() else count):
-            picture = Image.open(tar.extractfile(members[i % len(members)]) or "").convert("RGB")
+            picture = Image.open(io.BytesIO(files[i % len(files)])).convert("RGB")
             left, top = (rng.randrange(length // 16) for length in picture.size)
             picture = ImageEnhance.Brightness(picture.crop((left, top, *picture.size))).enhance(rng.uniform(0.6, 1.2))
             if side:  # a face with room around it
