@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import anigen
-from anigen.commands.usage import CONF
+from anigen.commands.usage import CONF, data_line
 from anigen.training import export
 from tests.helpers import ROOT, command, refused, train, write_drawings, write_files
 
@@ -85,6 +85,12 @@ def test_loading_leaves_the_garbage_collector_as_it_was(trained, collecting):
     with pytest.raises(anigen.UserError):
         anigen.load(trained, device="nowhere")
     assert gc.isenabled() == collecting
+
+
+@pytest.mark.parametrize(("typed", "shown"), [("bin/anigen-data", "anigen-data"), ("__main__.py", " -m data_prep")])
+def test_a_suggested_command_has_the_form_that_was_typed(monkeypatch, typed, shown):
+    monkeypatch.setattr(sys, "argv", [typed])
+    assert data_line("prune", data="my faces", ranking=None).endswith(f"{shown} prune data='my faces'")
 
 
 def test_a_reduced_resolution_is_announced(capsys):
@@ -193,7 +199,7 @@ def test_every_configuration_builds_on_the_drawings(choice, vgg, capsys):
     [
         (["train.py"], "model.lr"),
         (["sample.py"], "guidance"),
-        (["-m", "anigen"], "evaluate"),
+        (["-m", "anigen"], " directions  Learn"),
         (["-m", "anigen", "evaluate"], "extractor"),
         (["-m", "data_prep", "pack"], "resolution"),
     ],

@@ -21,7 +21,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 
 def overview(program: str, commands: Iterable[str]) -> str:
-    lines = [f"  {command:10}{_text(command).splitlines()[0].removeprefix('# ')}" for command in commands]
+    lines = [f"  {command:12}{_text(command).splitlines()[0].removeprefix('# ')}" for command in commands]
     return "\n".join([f"Usage: {program} COMMAND [name=value ...]", "", *lines, "", "Each command takes --help."])
 
 
@@ -61,7 +61,8 @@ def command_line(name: str, **settings: object) -> str:
 
 def data_line(name: str, **settings: object) -> str:
     """`command_line`, for a command of data_prep."""
-    return _line([_python(), "-m", "data_prep", name], settings)
+    installed = Path(sys.argv[0]).stem == "anigen-data"
+    return _line(["anigen-data", name] if installed else [_python(), "-m", "data_prep", name], settings)
 
 
 def _python() -> str:

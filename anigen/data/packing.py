@@ -132,7 +132,7 @@ def _samples(
     convert = functools.partial(_convert, resolution=resolution, fit=packing.fit, suffix=suffix)
     jobs = bundles(_files(tagging), _JOB_FILES, _JOB_BYTES, lambda file: len(file[1]))  # to repay the trip
     results = itertools.chain.from_iterable(spread(convert, jobs, workers, cluster))
-    for name, result in tqdm(results, "Packing", len(tagging.pictures), leave=False, unit=" files", mininterval=1):
+    for name, result in tqdm(results, "Packing", len(tagging.pictures), leave=False, unit=" files", disable=None):
         if isinstance(result, str):
             tagging.rejected[name] = result
             continue
