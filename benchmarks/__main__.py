@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from benchmarks.common import TIMING
 from benchmarks.timings.rows import OUT, Line, Row, all_rows
 
-_CLOSE, _TRIES = 1.3, 3  # a pair within this factor is run that many times, and each side's fastest counts
+_CLOSE, _TRIES = 1.3, 3  # a row that leads by less than this runs that many times, and each side's fastest counts
 
 
 def seconds(lines: Sequence[Line], row: Row) -> float:
@@ -34,10 +34,9 @@ def compared(row: Row) -> tuple[float, float]:
         with TIMING:
             return seconds([row.ours], row), seconds(row.theirs, row)
 
-    pairs = [first := pair()]
-    if max(first) < _CLOSE * min(first):
-        pairs += [pair() for _ in range(_TRIES - 1)]
-    ours, theirs = map(min, zip(*pairs, strict=True))
+    ours, theirs = pair()
+    for _ in range(_TRIES - 1 if theirs < _CLOSE * ours else 0):
+        ours, theirs = map(min, (ours, theirs), pair())
     return ours, theirs
 
 

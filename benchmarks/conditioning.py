@@ -32,7 +32,7 @@ def probe() -> HairProbe:
 
 def adherence() -> None:
     folder = trained("tags", SMALL, "kimg=80")
-    for guidance in (2, 4, 6):
+    for guidance in range(2, 7):
         scores = evaluate(folder, f"guidance={guidance}", "count=200", "references=2500")
         report(
             f"Tag adherence at guidance {guidance}, % of real faces'",
