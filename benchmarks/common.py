@@ -6,6 +6,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable
@@ -44,6 +45,11 @@ def real_data(name: str) -> Path:
     if not (path := Path(os.environ.get("ANIGEN_DATA", "absent"), name)).exists():
         sys.exit(f"Set ANIGEN_DATA to a folder that holds {name}. docs/figures.md describes it.")
     return path
+
+
+def jpegs_in(archive: Path) -> list[bytes]:
+    with tarfile.open(archive) as tar:
+        return [file.read() for member in tar if member.name.endswith(".jpg") and (file := tar.extractfile(member))]
 
 
 def faces_archive() -> Path:

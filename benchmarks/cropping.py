@@ -10,14 +10,13 @@ import random
 import shutil
 import subprocess
 import sys
-import tarfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image, ImageEnhance
 
-from benchmarks.common import WORK, faces_archive, real_data, report
+from benchmarks.common import WORK, faces_archive, jpegs_in, real_data, report
 
 PAGES, BASELINE_PAGES, MIN_FACE = 4240, 106, 128
 ONE_PICTURE = """
@@ -54,17 +53,18 @@ def timed(*line: object, cores: int = 1) -> Cost:
 def varied(archive: Path, count: int, side: int | None = None) -> Path:
     """The archive's pictures again and again, each trimmed and shaded at random, so that few are duplicates."""
     folder, rng = WORK / f"{archive.stem}-{count}", random.Random(0)
-    with tarfile.open(archive) as tar:
-        files = [file.read() for member in tar if member.name.endswith(".jpg") and (file := tar.extractfile(member))]
-        for i in range(0 if folder.exists() else count):
-            picture = Image.open(io.BytesIO(files[i % len(files)])).convert("RGB")
-            left, top = (rng.randrange(length // 16) for length in picture.size)
-            picture = ImageEnhance.Brightness(picture.crop((left, top, *picture.size))).enhance(rng.uniform(0.6, 1.2))
-            if side:  # a face with room around it
-                picture, face = Image.new("RGB", (side, side), "white"), picture
-                picture.paste(face, (side // 4, side // 4))
-            (folder / f"{i // 1000:04d}").mkdir(parents=True, exist_ok=True)
-            picture.save(folder / f"{i // 1000:04d}" / f"{i}.jpg", quality=90)
+    if folder.exists():
+        return folder
+    files = jpegs_in(archive)
+    for i in range(count):
+        picture = Image.open(io.BytesIO(files[i % len(files)])).convert("RGB")
+        left, top = (rng.randrange(length // 16) for length in picture.size)
+        picture = ImageEnhance.Brightness(picture.crop((left, top, *picture.size))).enhance(rng.uniform(0.6, 1.2))
+        if side:  # a face with room around it
+            picture, face = Image.new("RGB", (side, side), "white"), picture
+            picture.paste(face, (side // 4, side // 4))
+        (folder / f"{i // 1000:04d}").mkdir(parents=True, exist_ok=True)
+        picture.save(folder / f"{i // 1000:04d}" / f"{i}.jpg", quality=90)
     return folder
 
 

@@ -2,23 +2,20 @@
 
 import io
 import random
-import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
-from benchmarks.common import WORK, faces_archive, real_data, run
+from benchmarks.common import WORK, faces_archive, jpegs_in, real_data, run
 
 SIDE = 64
 Picture = Image.Image
 
 
 def _pictures(archive: Path) -> list[Picture]:
-    with tarfile.open(archive) as tar:
-        files = (tar.extractfile(member) for member in tar if member.name.endswith(".jpg"))
-        return [Image.open(io.BytesIO(file.read())).convert("RGB") for file in files if file]
+    return [Image.open(io.BytesIO(file)).convert("RGB") for file in jpegs_in(archive)]
 
 
 class Spoiler:

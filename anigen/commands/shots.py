@@ -77,7 +77,7 @@ def write_shot(model: Model, given: Mapping[str, Any], out: Path | None, overwri
                 path.unlink()
         cells = list(threaded_map(write, zip(paths, outputs.with_progress(frames, count), strict=True)))
         outputs.save(strip, grid(cells, min(count, _STRIP_COLUMNS)), parameters)
-        for video in videos:
+        for video in videos:  # images.load sets the warning filters, which threads share
             written = threaded_map(lambda path: Image.open(path).convert("RGB"), paths)
             save_animation(video, written, shot.fps, shot.hold)
     log.info(f"Wrote {count:,} frames to {out}, with {', '.join(video.name for video in videos)} and {strip.name}")
