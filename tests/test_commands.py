@@ -79,7 +79,8 @@ def test_pictures_made_with_other_settings_stay(trained):
 
 
 @pytest.mark.parametrize("collecting", [False, True])
-def test_loading_leaves_the_garbage_collector_as_it_was(trained, collecting):
+def test_loading_leaves_the_garbage_collector_as_it_was(trained, collecting, request):
+    request.addfinalizer(gc.enable)
     gc.enable() if collecting else gc.disable()
     anigen.load(trained)
     with pytest.raises(anigen.UserError):
@@ -199,6 +200,7 @@ def test_every_configuration_builds_on_the_drawings(choice, vgg, capsys):
     [
         (["train.py"], "model.lr"),
         (["sample.py"], "guidance"),
+        (["-m", "anigen"], "evaluate"),
         (["-m", "anigen"], " directions  Learn"),
         (["-m", "anigen", "evaluate"], "extractor"),
         (["-m", "data_prep", "pack"], "resolution"),

@@ -26,7 +26,7 @@ def documented():
         for language, block in re.findall(r"(?s)```(bash|python)\n(.*?)```", page.read_text("utf-8")):
             lines = block.splitlines()
             found += [block] if language == "python" else [tuple(shlex.split(line, comments=True)) for line in lines]
-    return [each for each in dict.fromkeys(found) if each[0] not in ("make", "pip")]
+    return [each for each in dict.fromkeys(found) if each[0] != "make"]
 
 
 def parsed(words):
@@ -62,7 +62,8 @@ def test_the_manuals_commands_run(tagger, vgg, extractor, monkeypatch):
             exec(words, {})
             continue
         name, flags, settings = parsed(words)
-        if CASCADE in settings.values():
+        if CASCADE in settings.values():  # the next test runs it, where there are real files
+            command(name, "--cfg=job", *flags, **settings)
             continue
         settings |= {"model.freeze_d": 2} if "model.freeze_d" in settings else {}
         settings |= {"model.vgg": vgg} if settings.get("model") == "vqgan" else {}
