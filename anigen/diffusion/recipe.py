@@ -26,7 +26,7 @@ from anigen.training import prompts
 from anigen.training.batches import BatchSource, PictureBatches
 from anigen.training.plan import Plan, Request
 from anigen.training.previews import Previews, SeededPreviews
-from anigen.training.settings import Training
+from anigen.training.settings import Defaults, Training
 from anigen.training.single_network import SingleNetworkRecipe
 from anigen.training.step.fast_step import Batch, Phase, Statistics, StepMode
 
@@ -48,9 +48,12 @@ class DiffusionRecipe(SingleNetworkRecipe):
             model.denoiser.unet.enable_gradient_checkpointing()
 
     @classmethod
+    def defaults(cls, request: Request) -> Defaults:
+        return config.defaults(request.size, request.dataset.resolution, len(request.dataset))
+
+    @classmethod
     def plan(cls, request: Request) -> Plan:
-        dataset, init = request.dataset, request.init
-        recipe = config.defaults(request.size, dataset.resolution, len(dataset))
+        dataset, init, recipe = request.dataset, request.init, cls.defaults(request)
         given = request.inheriting(config.ARCHITECTURE)
         inherited = {name: getattr(init.config, name) for name in config.CONDITIONS} if init else {}
         if isinstance(init, DiffusionModel) and init.config.text:
