@@ -45,7 +45,7 @@ model = anigen.load("model.safetensors")
 {model.example(prompt).code}
 ```
 
-{_tags(model)}
+{_tags(model)}{_trigger(provenance)}
 
 {_origin(provenance) if provenance.imported else _training(model, provenance)}
 
@@ -75,6 +75,12 @@ def is_unsigned(card: Path) -> bool:
 
 def _prompted(model: Model) -> bool:
     return isinstance(model, PictureModel) and model.prompted
+
+
+def _trigger(provenance: Provenance) -> str:
+    if not provenance.trigger:
+        return ""
+    return f'\n\nThe trigger is `{provenance.trigger}`: put it in a prompt to get pictures like "{provenance.dataset}".'
 
 
 def _origin(provenance: Provenance) -> str:

@@ -25,5 +25,6 @@ class Provenance(Settings):
     batch: int = 0
     seed: int = 0
     fine_tuned: bool = False
+    trigger: str | None = None  # the tags that every picture of the dataset was given
     scores: Values = {}  # noqa: RUF012
     hash: str = ""  # of the weights

@@ -20,6 +20,7 @@ from anigen.runtime import devices
 from anigen.runtime.errors import UserError
 from anigen.training.checkpoint import Progress
 from anigen.training.clock import Clock
+from anigen.training.previews import Previews, with_prompts
 from anigen.training.recipe import Recipe, Shardable
 from anigen.training.step import fast_step, sharding, tracing
 from anigen.training.step.fast_step import Batch, FastStep, StepState
@@ -54,6 +55,9 @@ class TrainingLoop(pl.LightningModule):
     def sampled(self) -> Model:
         """The model that previews and exports show."""
         return self._whole[0] if self._whole else self.recipe.averaged
+
+    def previews(self) -> Previews:
+        return with_prompts(self.recipe.previews(self.sampled, self.steps_taken), self.settings.previews)
 
     def configure_model(self) -> None:
         """Lightning calls this once the ranks have met, and before it moves anything to the device."""

@@ -4,6 +4,7 @@ from anigen.data.imaging import images
 from anigen.data.loading.dataset import Dataset
 from anigen.data.loading.mixing import mixed
 from anigen.data.loading.opening import Fit, open_dataset
+from anigen.data.metadata import tags
 from anigen.runtime.errors import UserError
 from anigen.runtime.settings import Values, reduced, sides
 from anigen.training import checkpoint, locations
@@ -11,9 +12,10 @@ from anigen.training.run import Run
 
 
 def open_training_data(path: str, settings: Values, resolution: tuple[int, int] | None, fit: Fit = reduced) -> Dataset:
-    """With the run's mix, and whole where it crops or zooms."""
+    """With the run's trigger and mix, and whole where it crops or zooms."""
     whole = bool(settings.get("random_crop") or settings.get("zoom"))
-    dataset = mixed(open_dataset(path, resolution, fit, whole), settings["data"].get("mix"), whole)
+    own = open_dataset(path, resolution, fit, whole).tagged(tags.split(settings.get("trigger") or ""))
+    dataset = mixed(own, settings["data"].get("mix"), whole)
     readable = dataset.read(dataset.subset(64))[1] if settings.get("zoom") else []
     sizes = [images.upright_size(dataset.picture_bytes(i)) for i in readable]
     if sizes and all(images.scale(size, dataset.resolution, "crop") >= 1 for size in sizes):

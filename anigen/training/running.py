@@ -97,6 +97,8 @@ def _prepared(
         recipe.shards()  # or it says why not
     loop = TrainingLoop(recipe)
     loop.to(memory_format=torch.channels_last)
+    if settings.previews:
+        loop.previews()  # or it says why not
     if saved:
         loop.restore(saved["progress"])
     return loop, {

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from anigen.data.metadata import tags
 from anigen.models.provenance import Size
 from anigen.pretrained.names import DINOV2, Score
 from anigen.runtime.errors import UserError
@@ -13,7 +14,7 @@ from anigen.training import locations
 
 DEFAULT_RECIPE = "diffusion"
 _FIXED = (
-    *("init", "checkpoint", "size", "resolution", "random_crop", "zoom", "batch", "seed"),
+    *("init", "checkpoint", "size", "resolution", "random_crop", "zoom", "batch", "seed", "trigger"),
     *("model", "data.mix", "data.balance"),
 )
 BUDGETS = "kimg", "minutes"  # giving either replaces both
@@ -131,6 +132,10 @@ class Training(Settings):
     """A run or an export to fine-tune."""
     checkpoint: str | None = None
     """Which snapshot of `init`: best, or its kimg."""
+    trigger: str | None = None
+    """A tag for every picture of data.path, such as "my style", with which a prompt then asks for them."""
+    previews: tuple[str, ...] = ()
+    """Prompts for the preview grids, a row each, as in "blue hair|red hair, smile"; by default real pictures' tags."""
     kimg: PositiveFloat | None = None
     """Stop after this many thousand images in all."""
     minutes: PositiveFloat | None = None
@@ -164,6 +169,20 @@ class Training(Settings):
     logger: Logger = Logger()
     evaluate: Evaluate = Evaluate()
     prune: Pruning = Pruning()
+
+    @field_validator("trigger")
+    @classmethod
+    def _spell_trigger(cls, trigger: str | None) -> str | None:
+        if trigger is not None and not tags.split(trigger):
+            raise ValueError('give a tag, such as "my style"')
+        return trigger and ", ".join(tags.split(trigger))
+
+    @field_validator("previews", mode="before")
+    @classmethod
+    def _split_previews(cls, prompts: object) -> object:
+        if not isinstance(prompts, str):
+            return prompts
+        return [prompt.strip() for prompt in prompts.split("|")] if prompts else []
 
     def continuing(self, stored: Values, given: Collection[str]) -> "Training":
         """The settings of the run that these continue, changed by those that were `given`, which are dotted names."""

@@ -7,9 +7,10 @@ import torch
 
 from anigen.data.loading.dataset import Dataset
 from anigen.data.loading.opening import BUILT_IN
-from anigen.data.metadata.tags import Vocabulary
+from anigen.data.metadata.tags import Vocabulary, split
 from anigen.models import export, registry
 from anigen.models.base import Model
+from anigen.models.pictures import PictureModel
 from anigen.runtime.errors import UserError
 from anigen.runtime.settings import Values, sides
 from anigen.training import locations
@@ -67,11 +68,21 @@ def start(settings: Training, device: torch.device) -> tuple[Training, Dataset, 
     _report_unknown(counts, vocabulary, "rarer than the model.max_tags commonest")
     torch.default_generator.manual_seed(settings.seed)
     model = recipe.model_class(plan.config, dataset.resolution, vocabulary)
+    _check_trigger(settings, model)
     if init:
         model.initialise_from(init)
     else:
         plan.initialise(model, device)
     return settings.model_copy(update=chosen), dataset, model
+
+
+def _check_trigger(settings: Training, model: Model) -> None:
+    if settings.trigger and not (isinstance(model, PictureModel) and all(map(model.knows, split(settings.trigger)))):
+        could = not getattr(model.config, "conditional", True) and not settings.init
+        raise UserError(
+            f'trigger="{settings.trigger}" tags the pictures, and this {model.family} model would not take that tag. '
+            f"Leave it out{', or set model.conditional=true' * could}."
+        )
 
 
 def check_unused(settings: Training, run: Run) -> None:

@@ -22,7 +22,7 @@ from anigen.training.run import Run
 # Taken as typed. Hydra's grammar would refuse or change commas, brackets, apostrophes, `null` and Japanese.
 TEXT = {
     *("prompt", "negative", "columns", "rows", "checkpoint", "find", "name", "tag", "edit", "cluster"),
-    *("logger.project", "logger.entity"),
+    *("logger.project", "logger.entity", "trigger", "previews"),
 }
 LISTS = {"seeds", "truncation", "mix", "layers", "strengths", "ratings", "require", "ban", "detector.classes"}
 PATHS = {

@@ -25,6 +25,7 @@ from anigen.data.store.clips import NONE, Table, frames_of
 from anigen.data.store.index import SAMPLES, Index
 from anigen.data.store.records import SampleRecord
 from anigen.runtime.errors import UserError
+from anigen.runtime.files import digest
 from anigen.runtime.workers import core_count, ordered_map
 
 log = logging.getLogger(__name__)
@@ -74,6 +75,7 @@ class Dataset:
     clips: Table = field(default_factory=lambda: NONE)  # which pictures form clips, if any do
     parts: Sequence[tuple[int, float]] = ()  # of a mix: where each dataset ends, and its share of training
     built_in: bool = False
+    trigger: Sequence[str] = ()  # tags that every picture has, before its own
     _held: Pictures | None = field(default=None, init=False, repr=False)
 
     @functools.cached_property
@@ -83,7 +85,8 @@ class Dataset:
     @functools.cached_property
     def index(self) -> Index:
         place = self.index_folder
-        return Index.load(place) if isinstance(place, Path) else place.read(SAMPLES, Index.load)
+        stored = Index.load(place) if isinstance(place, Path) else place.read(SAMPLES, Index.load)
+        return functools.reduce(Index.with_tag, reversed(self.trigger), stored)
 
     def __getstate__(self) -> dict[str, object]:
         """A worker process maps the index, and decodes, for itself."""
@@ -94,6 +97,15 @@ class Dataset:
 
     def at(self, resolution: tuple[int, int]) -> "Dataset":
         return replace(self, resolution=resolution)
+
+    def tagged(self, trigger: Sequence[str]) -> "Dataset":
+        """With those tags on every picture, and so with other contents."""
+        return replace(self, trigger=trigger, contents=f"{self.contents}+{digest(trigger)}") if trigger else self
+
+    @property
+    def stored_contents(self) -> str:
+        """`contents`, whatever the trigger."""
+        return self.contents.partition("+")[0]
 
     @property
     def kept(self) -> NDArray[np.uint32]:

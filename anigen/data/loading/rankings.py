@@ -37,7 +37,7 @@ class Ranking:
         """Returns its id, a hash of the table that the note beside it records. `rows` saves reading them again."""
         write_csv(path, rows or self.rows(dataset), header=Row._fields)
         identity = file_digest(path)
-        note = {"format": FORMAT, "id": identity, "dataset": dataset.contents, "samples": len(self.samples)}
+        note = {"format": FORMAT, "id": identity, "dataset": dataset.stored_contents, "samples": len(self.samples)}
         write_text(path.with_suffix(".json"), json.dumps(note | self.method, indent=1))
         return identity
 

@@ -44,6 +44,15 @@ class Index:
         np.add.at(counts, self.tag_ids, 1)
         return dict(zip(self.tag_names, counts.tolist(), strict=True))
 
+    def with_tag(self, tag: str) -> "Index":
+        """A copy in which that tag is every sample's first."""
+        names = self.tag_names if tag in self.tag_names else [*self.tag_names, tag]
+        others = self.tag_ids != names.index(tag)
+        ends = np.append(0, others.cumsum())[self.rows["tags_end"]]
+        rows = self.rows.copy()
+        rows["tags_end"] = ends + np.arange(1, len(rows) + 1)
+        return Index(rows, np.insert(self.tag_ids[others], np.append(0, ends[:-1]), names.index(tag)), names)
+
 
 class IndexBuilder:
     def __init__(self) -> None:

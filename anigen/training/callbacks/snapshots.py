@@ -10,6 +10,7 @@ from torch import Tensor
 
 from anigen.data.imaging.grids import grid, save_png
 from anigen.data.imaging.tensors import to_pictures
+from anigen.data.metadata.tags import split
 from anigen.metrics.scoring import SnapshotScorer
 from anigen.models import export
 from anigen.models.card import is_edited, model_card
@@ -18,7 +19,7 @@ from anigen.runtime import devices
 from anigen.runtime.files import atomic, write_text
 from anigen.training.callbacks.metrics_log import MetricsLog
 from anigen.training.loop import TrainingLoop
-from anigen.training.previews import Layout, Previews
+from anigen.training.previews import Layout
 from anigen.training.run import Run
 
 log = logging.getLogger(__name__)
@@ -48,13 +49,15 @@ class Snapshots:
 
     def example_prompt(self) -> str:
         tags, knows = self._loop.dataset.index.tags, self._loop.sampled.knows
-        fullest: list[str] = max((list(filter(knows, tags(i)))[:2] for i in self._layout().samples), key=len)
-        return ", ".join(fullest)
+        trigger = split(self._loop.settings.trigger or "")
+        known = ([tag for tag in tags(i) if knows(tag) and tag not in trigger] for i in self._layout().samples)
+        fullest: list[str] = max((each[:2] for each in known), key=len)
+        return ", ".join([*trigger, *fullest])
 
     def take(self, scored: bool = True) -> None:
         loop, run, clock = self._loop, self._run, self._loop.clock
         pictures, sheet = self._preview()
-        scores = {**self._scorer(loop.sampled, pictures), **self._previews().scores()} if scored else {}
+        scores = {**self._scorer(loop.sampled, pictures), **loop.previews().scores()} if scored else {}
         numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
         self._metrics.record({"kimg": clock.kimg, "seconds": round(clock.seconds, 3), **numbers})
         with _unless_held():
@@ -70,6 +73,7 @@ class Snapshots:
             batch=loop.batch_size,
             seed=loop.settings.seed,
             fine_tuned=loop.settings.init is not None,
+            trigger=loop.settings.trigger,
             scores=scores,
         )
         if is_edited(card := run.export.with_name("README.md")):
@@ -95,20 +99,17 @@ class Snapshots:
         best = export.describe(self._run.best).provenance.scores if self._run.best.exists() else {}
         return bool(best.get("method") != scores["method"] or scores["fd"] < best["fd"])
 
-    def _previews(self) -> Previews:
-        return self._loop.recipe.previews(self._loop.sampled, self._loop.steps_taken)
-
     def _layout(self) -> Layout:
         loop = self._loop
         if loop.device.type == "cpu":
             count = 4 if loop.sampled.parameter_count > _SLOW_ON_CPU else 16
         else:
             count = 64 if max(loop.sampled.resolution) <= 128 else 16
-        return self._previews().layout(count)
+        return loop.previews().layout(count)
 
     def _preview(self) -> tuple[Tensor, Image.Image]:
         layout, images = self._layout(), self._loop.clock.images
-        pictures = self._previews().render(layout)
+        pictures = self._loop.previews().render(layout)
         sheet = grid(to_pictures(pictures), layout.columns)
         with _unless_held():
             save_png(self._run.preview(images), sheet)
