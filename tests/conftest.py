@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 
 from anigen.runtime import devices
+from tests.support.autoencoders import write_autoencoder
 from tests.support.helpers import command, train, train_gan, train_video, train_vqgan, write_drawings, write_files
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # there is a worker for each core
@@ -122,6 +123,12 @@ def text_encoder(tmp_path_factory):
     )
     transformers.CLIPTextModel(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def autoencoder(tmp_path_factory):
+    """A small AutoencoderKL that halves each side, and keeps flat colours."""
+    return write_autoencoder(tmp_path_factory.mktemp("autoencoder") / "small-vae")
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,7 @@ class Entry:
 
 MODELS = {
     "diffusion": Entry("anigen.diffusion.model:DiffusionModel", "anigen.diffusion.config:Sampling"),
+    "latent": Entry("anigen.diffusion.latent.model:LatentModel", "anigen.diffusion.latent.config:Sampling"),
     "stylegan": Entry("anigen.stylegan.model:StyleGanModel", "anigen.stylegan.config:Sampling"),
     "vqgan": Entry("anigen.video.vqgan.model:VqganModel", Settings),
     "video": Entry("anigen.video.transformer.model:VideoModel", "anigen.video.transformer.config:Sampling"),
@@ -36,6 +37,7 @@ MODELS = {
 # By the name that `model=` takes. Several may train one model.
 RECIPES = {
     "diffusion": Entry("anigen.diffusion.recipe:DiffusionRecipe", "anigen.diffusion.config:Config"),
+    "latent": Entry("anigen.diffusion.latent.recipe:LatentRecipe", "anigen.diffusion.latent.config:Config"),
     "stylegan": Entry("anigen.stylegan.recipe:StyleGanRecipe", "anigen.stylegan.config:Config"),
     "vqgan": Entry("anigen.video.vqgan.recipe:VqganRecipe", "anigen.video.vqgan.config:Config"),
     "video": Entry("anigen.video.transformer.recipe:VideoRecipe", "anigen.video.transformer.config:Config"),

@@ -1,5 +1,6 @@
 """Loading transformers' models, each named on the Hugging Face Hub or by a folder that holds a copy."""
 
+import importlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +12,12 @@ _lock = threading.RLock()
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Hide transformers' progress bars and its lists of unused weights, and then put its logging back as it was.
+def quietly(library: str = "transformers") -> Iterator[None]:
+    """Hide a library's progress bars and its lists of unused weights, and then put its logging back as it was.
 
     Only one thread at a time may be inside, since loading a model also patches torch's initialisers meanwhile.
     """
-    from transformers import logging
+    logging = importlib.import_module(f"{library}.utils.logging")
 
     with _lock:
         verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

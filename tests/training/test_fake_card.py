@@ -26,6 +26,7 @@ RECIPES = {
         "dataset",
         {"model__text": ["text_encoder"], "model__conditioning": "cross_attention", "model__optimizer": "adamw"},
     ),
+    "latent": ("dataset", {"model": "latent", "model__autoencoder": ["autoencoder"], "model__views": 3}),
     "stylegan": ("dataset", GAN | {"model__conditional": True, "model__clamp": 256}),
     "vqgan": ("shots", VQGAN | {"model__perceptual": 1, "model__vgg": ["vgg"]}),
     "vqgan with a codebook": (
@@ -140,6 +141,7 @@ def test_sampling_copies_back_only_its_results(started, monkeypatch, recipe, pre
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d):
             layer.register_forward_hook(lambda _, __, output: dtypes.add(output.dtype))
+    monkeypatch.setattr("anigen.pretrained.autoencoder._shared", {})  # which would keep a fake one
     keys = [Image.new("RGB", (24, 24), colour) for colour in ("red", "blue")]
     with fake_card("cuda", precision) as card:
         model.to(card.device)
@@ -150,7 +152,7 @@ def test_sampling_copies_back_only_its_results(started, monkeypatch, recipe, pre
             assert model.reconstruct(torch.zeros(2, 3, 16, 16, dtype=torch.uint8)).shape == (2, 3, 16, 16)
             copies = 0
         else:
-            options = {"steps": 2} if model.family == "diffusion" else {"truncation": 0.7}
+            options = {"steps": 2} if model.family != "stylegan" else {"truncation": 0.7}
             assert len(model.sample("blue hair", "0-1", **options)) == 2
             copies = 1
     assert card.copies_back == copies

@@ -29,7 +29,7 @@ PATHS = {
     *("file", "source", "out", "run", "init", "tags", "data", "data.path", "metadata", "labels", "unsure"),
     *("extractor", "evaluate.extractor", "upscaler", "tagger", "hand_detector", "list", "ranking", "compact"),
     *("detector.weights", "detector.face", "detector.figure", "detector.hand", "detector.path"),
-    *("first", "last", "keys", "data.mix"),
+    *("first", "last", "keys", "data.mix", "autoencoder"),
     *("text_encoder", "image", "mask", "positives", "latent", "face_detector", "vgg"),
 }
 # Under -m, a comma in these parts a sweep's values.
