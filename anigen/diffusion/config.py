@@ -1,18 +1,30 @@
 """The settings of a diffusion model and of its sampling, and their defaults."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_serializer,
+    model_validator,
+)
 
 from anigen.models.provenance import Size
-from anigen.runtime.settings import DERIVED, PATH_OR_HUB, Beta, Probability, Settings, Width
+from anigen.runtime.settings import DERIVED, PATH_OR_HUB, Beta, Probability, Settings, Values, Width
 from anigen.training.settings import Defaults, OptimiserConfig
 
 # A model that starts from another's weights must share these.
 ARCHITECTURE = ("patch", "widths", "layers", "attention", "conditioning", "prediction", "shift")
 CONDITIONS = ("text_width", "text_checksum", "geometry")
 WHOLE = 0.5, 0.5, 1.0  # the view that shows a whole picture
+GUIDE = 0.125
+# An export carries its own defaults for these options. Those that were written before it did had these values.
+FIRST_SAMPLING: Values = {"steps": 20, "solver": "dpm++sde", "guidance": 2.5, "interval": [0.3, 1000]}
 
 
 class Config(OptimiserConfig):
@@ -60,6 +72,9 @@ class Config(OptimiserConfig):
     """Of the hidden matrices, or with adamw of everything."""
     lr: PositiveFloat
     ema_gamma: NonNegativeFloat = 6.94
+    guide: float | None = Field(None, ge=0, le=0.5)
+    """Autoguidance's guide is the model as it was at about this share of its training: 0.125; 0 keeps none."""
+    sampling: Annotated[Values, DERIVED] = FIRST_SAMPLING
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
@@ -77,20 +92,32 @@ class Sampling(Settings):
     """Or dpm++, unipc or ddim."""
     guidance: NonNegativeFloat = 2.5
     """How hard to follow the prompt; 1 is no guidance."""
+    autoguidance: NonNegativeFloat | None = 2
+    """How hard to steer away from an early snapshot of the model, which needs no prompt; 1 is not at all."""
     interval: tuple[NonNegativeFloat, NonNegativeFloat] = (0.3, 1000)
-    """The noise levels, as noise over signal, at which guidance acts."""
+    """The noise levels, as noise over signal, at which both kinds of guidance act."""
     view: tuple[Probability, Probability, Annotated[float, Field(ge=1, le=64)]] = WHOLE
     """With model.geometry: a crop's x and y, from 0 to 1, and its zoom."""
     text_encoder: str | None = Field(None, exclude=True)  # a path, which pictures should not record
     """With model.text: a folder that holds a copy of that encoder."""
-    batch: PositiveInt | None = 4
-    """Pictures drawn at once; larger is faster, and changes a picture only by rounding."""
+    batch: PositiveInt | None = None
+    """Pictures drawn at once: 1 on a CPU, up to 16 on a GPU. More is faster, and changes a picture only by rounding."""
 
     @model_validator(mode="after")
     def _check_interval(self) -> Self:
         if self.interval[0] >= self.interval[1]:
             raise ValueError(f"interval={list(self.interval)} must rise, such as [0.3,5]")
         return self
+
+    @model_serializer(mode="wrap")
+    def _as_recorded(self, dump: Callable[[Self], Values]) -> Values:
+        """A model without a guide records no autoguidance, so its scores compare with those that it had before."""
+        return {name: value for name, value in dump(self).items() if name != "autoguidance" or value is not None}
+
+
+def carried_sampling(changes: Values) -> Values:
+    """The sampling defaults that a new model carries."""
+    return Sampling.parse(changes).model_dump(mode="json", include={*FIRST_SAMPLING, "autoguidance"})
 
 
 # Widths, finest first, the last serving any further levels; blocks a level; levels with attention; batch.

@@ -17,6 +17,10 @@ class Denoiser(nn.Module):
         self.unet = backbone.build(config, channels * config.patch**2)
         self.conditioner = Conditioner(config, tags, backbone.condition_width(self.unet))
 
+    def initialise_from(self, parent: "Denoiser") -> None:
+        self.unet.load_state_dict(parent.unet.state_dict())
+        self.conditioner.load_state_dict(self.conditioner.inherited_state(parent.conditioner))
+
     def forward(self, z: Tensor, timesteps: Tensor, prompts: Tensor, labels: Tensor) -> Tensor:
         """z (B, C, H, W) of any size, at timesteps (B,), to the prediction of v or ε, shaped like z."""
         height, width = z.shape[2:]

@@ -1,6 +1,6 @@
 """Guidance: extrapolating from a worse prediction of the clean sample, through a better one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,26 +8,36 @@ from torch import Tensor
 from anigen.diffusion.process import Level
 from anigen.diffusion.sampling import Denoise
 
-Pair = Callable[[Tensor, Level], tuple[Tensor, Tensor]]  # the better x̂ and the worse one, from z at a level
+Together = Callable[[Tensor, Level], Sequence[Tensor]]  # the better x̂ and then the worse ones, from z at a level
 
 
-def guided(plain: Denoise, pair: Pair, weight: float, interval: tuple[float, float]) -> Denoise:
-    """x̂ = worse + weight · (better − worse) where σ/α is in the interval (Kynkäänniemi et al. 2024), else `plain`."""
+def guided(plain: Denoise, together: Together, weights: Sequence[float], interval: tuple[float, float]) -> Denoise:
+    """x̂ = better + Σ (weight − 1)(better − worse) where σ/α is in the interval (Kynkäänniemi et al. 2024).
+
+    Elsewhere it is `plain`.
+    """
 
     def denoise(z: Tensor, level: Level) -> Tensor:
         if not interval[0] <= level.sigma / level.alpha <= interval[1]:
             return plain(z, level)
-        better, worse = pair(z, level)
-        return worse.lerp(better, weight)
+        better, *worse = together(z, level)
+        x = worse[0].lerp(better, weights[0])
+        for other, weight in zip(worse[1:], weights[1:], strict=True):
+            x = x.add(better - other, alpha=weight - 1)
+        return x
 
     return denoise
 
 
-def classifier_free(both: Denoise) -> Pair:
+def classifier_free(both: Denoise) -> Together:
     """Ho and Salimans 2022, in one pass. `both` takes a doubled batch: with the prompts, then with the negative one."""
+    return lambda z, level: both(torch.cat([z, z]), level).chunk(2)
 
-    def pair(z: Tensor, level: Level) -> tuple[Tensor, Tensor]:
-        prompted, negative = both(torch.cat([z, z]), level).chunk(2)
-        return prompted, negative
 
-    return pair
+def alone(plain: Denoise) -> Together:
+    return lambda z, level: [plain(z, level)]
+
+
+def with_guide(others: Together, guide: Denoise) -> Together:
+    """Autoguidance (Karras et al. 2024): the worse prediction is a less trained network's, for the same prompt."""
+    return lambda z, level: [*others(z, level), guide(z, level)]

@@ -1,5 +1,6 @@
 """A diffusion model, as it is exported and sampled."""
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +28,7 @@ from anigen.runtime.errors import UserError
 from anigen.runtime.graphs import GraphCache
 
 _RESAMPLES = 3  # at each level, when repainting
+_USUAL_BATCH, _USUAL_PIXELS = {"cpu": 1, "cuda": 16, "mps": 4}, 2**20  # at most, of each
 
 
 class DiffusionModel(PictureModel):
@@ -34,7 +36,6 @@ class DiffusionModel(PictureModel):
     config_class = Config
     sampling_class = Sampling
     config: Config
-    unguided: ClassVar[Mapping[str, object]] = {"guidance": 1}
     batch_pixels: ClassVar[Mapping[str, int]] = {"cpu": 2**15, "cuda": 2**19, "mps": 2**17}
     formats: ClassVar[Sequence[str]] = ("diffusers",)
     text_mean: Tensor
@@ -50,6 +51,7 @@ class DiffusionModel(PictureModel):
         self.codec = self.build_codec()
         self.process = NoiseProcess(cosine_log_snr(config.shift), config.prediction)
         self.denoiser = Denoiser(config, self.codec.shape(resolution)[0], len(vocabulary))
+        self.guide = copy.deepcopy(self.denoiser).requires_grad_(False) if config.guide else None
 
     def build_codec(self) -> Codec:
         """Override it to diffuse in another space. Loading calls it on the meta device, so it must read no weights."""
@@ -58,8 +60,37 @@ class DiffusionModel(PictureModel):
     def initialise_from(self, parent: Model) -> None:
         """New tags start without effect."""
         assert isinstance(parent, DiffusionModel)
-        inherited = self.denoiser.conditioner.inherited_state(parent.denoiser.conditioner)
-        self.load_state_dict(parent.state_dict() | {f"denoiser.conditioner.{k}": v for k, v in inherited.items()})
+        for network in filter(None, (self.denoiser, self.guide)):
+            network.initialise_from(parent.denoiser)
+        for name, buffer in self.named_buffers(recurse=False):
+            buffer.copy_(parent.get_buffer(name))
+
+    @property
+    def parameter_count(self) -> int:
+        """Without the guide, which does not train."""
+        return sum(parameter.numel() for parameter in self.denoiser.parameters())
+
+    @property
+    def unguided(self) -> Mapping[str, object]:
+        """Autoguidance stays as users get it, since it corrects the network's errors and keeps the variety."""
+        return {**self._sampling_defaults, "guidance": 1}
+
+    @property
+    def _sampling_defaults(self) -> dict[str, object]:
+        return self.config.sampling | ({} if self.config.guide else {"autoguidance": None})
+
+    def parse_options(self, options: Mapping[str, object]) -> Sampling:
+        """A `batch` that is given as None is as many as fit."""
+        batch = max(1, min(_USUAL_BATCH[self.device.type], _USUAL_PIXELS // math.prod(self.resolution)))
+        settings: Sampling = self.sampling_class.parse({**self._sampling_defaults, "batch": batch, **options})
+        if settings.autoguidance not in (None, 1) and not self.guide:
+            raise UserError(
+                f"autoguidance={settings.autoguidance:g} needs a guide, and this model was trained without one. "
+                "Leave it out."
+            )
+        if settings.view != WHOLE and not self.config.geometry:
+            raise UserError("view= needs a model that was trained with model.geometry=true.")
+        return settings
 
     @property
     def prompted(self) -> bool:
@@ -122,30 +153,35 @@ class DiffusionModel(PictureModel):
     def _batches(
         self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, object], canvas: Canvas | None
     ) -> Iterator[Tensor]:
-        settings = Sampling.parse(options)
-        if settings.view != WHOLE and not self.config.geometry:
-            raise UserError("view= needs a model that was trained with model.geometry=true.")
+        settings = self.parse_options(options)
         negative = self.parse(settings.negative)
         batch = settings.batch or min(self.max_batch, len(seeds))
         # A CUDA graph saves Python's overhead, which limits small batches. For large ones it would only pin memory.
         graphed = self.device.type == "cuda" and settings.batch
-        network = self._graphs.replayed(self._network, self) if graphed else self._network
+        networks = [self._graphs.replayed(each, self) if graphed else each for each in (self._network, self._guide)]
         with torch.no_grad():
             known = canvas.known(self.codec, self.device) if canvas else None
         return (
-            self._generate(network, part, negative, batch, settings, known)
+            self._generate(networks, part, negative, batch, settings, known)
             for part in itertools.batched(zip(seeds, tags, strict=True), batch)
         )
 
     def _network(self, *inputs: Tensor) -> Tensor:
+        return self._cast(self.denoiser, inputs)
+
+    def _guide(self, *inputs: Tensor) -> Tensor:
+        assert self.guide
+        return self._cast(self.guide, inputs)
+
+    def _cast(self, network: Denoiser, inputs: Sequence[Tensor]) -> Tensor:
         with devices.autocast(self.device, devices.best_precision(self.device)):
-            output: Tensor = self.denoiser(*inputs)
+            output: Tensor = network(*inputs)
         return output
 
     @torch.no_grad()
     def _generate(
         self,
-        network: sampling.Network,
+        networks: Sequence[sampling.Network],
         wanted: Sequence[tuple[int, Sequence[str]]],
         negative: list[str],
         batch: int,
@@ -154,7 +190,7 @@ class DiffusionModel(PictureModel):
     ) -> Tensor:
         # Kernels round differently at different batch sizes, so a short batch is filled up.
         seeds, tags = zip(*wanted, *[wanted[-1]] * (batch - len(wanted)), strict=True)
-        guided = self._guided(network, tags, negative, settings)
+        guided = self._guided(networks, tags, negative, settings)
 
         def denoise(z: Tensor, level: Level) -> Tensor:
             x = guided(z, level)
@@ -164,16 +200,25 @@ class DiffusionModel(PictureModel):
         levels = self.process.sampling_levels(settings.steps)
         with self.without_dropout():
             x = sampling.solve(denoise, noise, levels, settings.solver, _RESAMPLES if known else 0)
-        return self.codec.decode(x[: len(wanted)])
+        return self.codec.decode(x)[: len(wanted)]
 
     def _guided(
-        self, network: sampling.Network, tags: Sequence[Sequence[str]], negative: list[str], settings: Sampling
+        self,
+        networks: Sequence[sampling.Network],
+        tags: Sequence[Sequence[str]],
+        negative: list[str],
+        settings: Sampling,
     ) -> sampling.Denoise:
-        batch = len(tags)
+        batch, (network, guide) = len(tags), networks
         prompts = self.conditions([*tags, *[negative] * batch], settings.text_encoder)
         labels = prompts.new_tensor([conditioning.sampling_labels(settings.view)] * len(prompts))
         plain = sampling.conditioned(network, self.process, prompts[:batch], labels[:batch])
-        if settings.guidance == 1 or all(self._condition_key(each) == self._condition_key(negative) for each in tags):
-            return plain
-        pair = guidance.classifier_free(sampling.conditioned(network, self.process, prompts, labels))
-        return guidance.guided(plain, pair, settings.guidance, settings.interval)
+        together, weights = guidance.alone(plain), []
+        if settings.guidance != 1 and any(self._condition_key(each) != self._condition_key(negative) for each in tags):
+            together = guidance.classifier_free(sampling.conditioned(network, self.process, prompts, labels))
+            weights.append(settings.guidance)
+        if settings.autoguidance is not None and settings.autoguidance != 1:
+            worse = sampling.conditioned(guide, self.process, prompts[:batch], labels[:batch])
+            together = guidance.with_guide(together, worse)
+            weights.append(settings.autoguidance)
+        return guidance.guided(plain, together, weights, settings.interval) if weights else plain

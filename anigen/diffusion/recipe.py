@@ -16,6 +16,7 @@ from anigen.data.loading.dataset import Dataset
 from anigen.diffusion import augment, backbone, conditioning, config, geometry
 from anigen.diffusion.captions import WORDINGS, Embeddings
 from anigen.diffusion.codec import coverage
+from anigen.diffusion.guide import Trail
 from anigen.diffusion.loss import denoising_loss
 from anigen.diffusion.model import DiffusionModel
 from anigen.diffusion.process import training_timesteps
@@ -40,10 +41,14 @@ class DiffusionRecipe(SingleNetworkRecipe):
     model: DiffusionModel
     config: config.Config
     log_snr: Tensor
+    trained = "denoiser"
 
     def __init__(self, model: DiffusionModel, settings: Training, dataset: Dataset, mode: StepMode) -> None:
         super().__init__(model, settings, dataset, mode)
         self.register_buffer("log_snr", model.process.log_snr.float(), persistent=False)
+        self.trail = Trail(model.denoiser, self.config.guide) if self.config.guide else None
+        if self.ema:  # only the average is sampled
+            model.guide = None
         if settings.trainer.gradient_checkpointing:
             model.denoiser.unet.enable_gradient_checkpointing()
 
@@ -64,6 +69,9 @@ class DiffusionRecipe(SingleNetworkRecipe):
         if any(given.get(name, value) != value for name, value in inherited.items()):
             raise UserError("model.text= and model.geometry= must be those of init=. Leave them out.")
         settings = cls.config_class.parse(recipe.model | inherited | given, "model.")
+        guide = config.GUIDE * bool(settings.ema_gamma) if settings.guide is None else settings.guide
+        sampling = config.carried_sampling(recipe.model.get("sampling", {}))
+        settings = settings.model_copy(update={"guide": guide, "sampling": sampling})
         if settings.region_weight > 1:
             _check_boxes(dataset, _REGIONS[settings.regions])
 
@@ -86,6 +94,11 @@ class DiffusionRecipe(SingleNetworkRecipe):
     def phases(self) -> list[Phase]:
         optimizers = self.optimizers_for(backbone.hidden_matrices(self.model.denoiser.unet), self.config.weight_decay)
         return [Phase("loss", self, self.loss, optimizers, self.after_update)]
+
+    def schedule(self, step: int) -> None:
+        super().schedule(step)
+        if self.trail:
+            self.trail.follow(self.averaged.denoiser, self.averaged.guide, step - 1)
 
     def sample_noise(self, count: int, phase: str) -> Batch:
         settings, device = self.config, self.device

@@ -111,7 +111,7 @@ def compare(
     groups: dict[str, list[int]] = {}  # cells that differ only in seed and prompt are drawn together
     for i, cell in enumerate(cells):
         model.parse(cell.prompt)
-        model.sampling_class.parse(cell.options)
+        model.parse_options(cell.options)
         if cell.checkpoint != snapshots.current:
             snapshots.run.weights(cell.checkpoint)
         groups.setdefault(digest([cell.checkpoint, cell.options]), []).append(i)

@@ -79,9 +79,13 @@ class Model(nn.Module):
                 values[name] = Path(path).name
         return values
 
+    def parse_options(self, options: Mapping[str, object]) -> Settings:
+        """The options, checked and with this model's defaults."""
+        return self.sampling_class.parse(options)
+
     def recorded(self, options: Mapping[str, object]) -> Values:
         """The options and the weights' hash, as a picture's metadata records them."""
-        return {**self.sampling_class.parse(options).model_dump(mode="json"), "model": self.provenance.hash}
+        return {**self.parse_options(options).model_dump(mode="json"), "model": self.provenance.hash}
 
     def initialise_from(self, parent: "Model") -> None:
         """Take the weights of another model of this family, to fine-tune them. This vocabulary extends that one."""

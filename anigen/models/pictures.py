@@ -4,7 +4,7 @@ import abc
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image
 from torch import Tensor
@@ -46,13 +46,16 @@ class Inputs(NamedTuple):
 
 
 class PictureModel(Model, abc.ABC):
-    unguided: ClassVar[Mapping[str, object]] = {}  # the options that sample the learned distribution as it is
-
     @abc.abstractmethod
     def generate(
         self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, object]
     ) -> Iterator[Tensor]:
         """Batches of uint8 pictures, (B, 3, H, W), each picture from its own seed and tags."""
+
+    @property
+    def unguided(self) -> Mapping[str, object]:
+        """The options with which it is scored: they trade no variety for the prompt or for typical pictures."""
+        return {}
 
     @property
     def prompted(self) -> bool:

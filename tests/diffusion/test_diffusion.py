@@ -60,7 +60,7 @@ def test_each_solver_recovers_a_gaussian_from_its_exact_denoiser(solver):
 
 def test_guidance_extrapolates_from_the_second_half_of_the_batch_through_the_first():
     pair = guidance.classifier_free(lambda z, _: z + torch.tensor([1.0, 0.25]))
-    denoise, process = guidance.guided(lambda z, _: z + 1, pair, 3, (1, 10)), NoiseProcess(cosine_log_snr(0), "v")
+    denoise, process = guidance.guided(lambda z, _: z + 1, pair, [3], (1, 10)), NoiseProcess(cosine_log_snr(0), "v")
     assert [denoise(torch.zeros(1), process.level(t)).item() for t in (100, 700, 990)] == [1, 2.5, 1]
 
 
