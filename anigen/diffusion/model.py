@@ -62,8 +62,8 @@ class DiffusionModel(PictureModel):
         assert isinstance(parent, DiffusionModel)
         for network in filter(None, (self.denoiser, self.guide)):
             network.initialise_from(parent.denoiser)
-        for name, buffer in self.named_buffers(recurse=False):
-            buffer.copy_(parent.get_buffer(name))
+        for name, statistic in self.named_buffers():  # of the texts and of the codes
+            statistic.copy_(parent.get_buffer(name))
 
     @property
     def parameter_count(self) -> int:
