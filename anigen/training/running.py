@@ -13,7 +13,7 @@ from anigen.metrics.scoring import SnapshotScorer
 from anigen.models import registry
 from anigen.models.base import Example
 from anigen.models.capabilities import Discriminates
-from anigen.runtime import console, devices
+from anigen.runtime import cache, console, devices
 from anigen.runtime.errors import UserError
 from anigen.runtime.files import locked, user_path
 from anigen.runtime.isolation import isolated
@@ -55,6 +55,8 @@ def run_training(settings: Training, given: Collection[str], callbacks: Sequence
             with console.shown():
                 log.info(_overview(loop, run, device))
             return Outcome(run, None)
+        if loop.recipe.mode.compiled:
+            cache.use_compiled()
         scorer, model, clock, evaluate = None, loop.recipe.model, loop.clock, loop.settings.evaluate
         if first:
             scorer = SnapshotScorer(model, loop.dataset, evaluate.count, evaluate.extractor, device)

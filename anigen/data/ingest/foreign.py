@@ -5,7 +5,7 @@ import json
 import logging
 import tarfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -17,8 +17,9 @@ from anigen.data.metadata.selection import Rating, Selection
 from anigen.data.metadata.tagging import Tagging, webdataset_key
 from anigen.data.sources import MAX_FILE_BYTES, TarReader, file_stamp
 from anigen.data.store import index, shards
+from anigen.runtime import cache
 from anigen.runtime.errors import UserError
-from anigen.runtime.files import cache_folder, digest, locked, write_text
+from anigen.runtime.files import digest, write_text
 from anigen.runtime.progress import progress
 from anigen.runtime.workers import core_count, ordered_map
 
@@ -40,13 +41,11 @@ def indexed(tars: Sequence[Path], selection: Selection) -> Path:
     ours = {path.with_name(name) for path in manifests if path.is_file() for name in packed_shards(path.read_bytes())}
     jobs = [(tar, None if tar in ours else selection) for tar in tars]
     key = [(tar.resolve(), tar.stat().st_size, file_stamp(tar.stat()), each and each.ratings) for tar, each in jobs]
-    folder = cache_folder("indexes", digest([RULES, key]))
 
-    def scans() -> Iterator[Scan]:
+    def scans(_: Path) -> Iterator[Scan]:
         yield from ordered_map(scan, jobs, core_count() if len(jobs) > 4 else 0)
 
-    ensure_index(folder, scans(), len(jobs))
-    return folder
+    return cached_index(digest([RULES, key]), scans, len(jobs))
 
 
 def packed_shards(manifest: bytes | None) -> set[str]:
@@ -57,12 +56,12 @@ def packed_shards(manifest: bytes | None) -> set[str]:
     return set()
 
 
-def ensure_index(folder: Path, scans: Iterable[Scan], count: int) -> None:
-    """Index the `count` shards unless `folder` has their index, and say what it leaves out."""
-    with locked(folder, wait=True):
+def cached_index(key: str, scans: Callable[[Path], Iterable[Scan]], count: int) -> Path:
+    """The folder of the `count` shards' index, in which `scans` may work. It says what the index leaves out."""
+    with cache.entry("indexes", key) as folder:
         if not (folder / index.SAMPLES).exists():
             builder, total = index.IndexBuilder(), Counter[str]()
-            for each in progress(scans, "Indexing", count, unit=" shards"):
+            for each in progress(scans(folder), "Indexing", count, unit=" shards"):
                 builder.add_shard(each.samples)
                 total += each.left_out
             write_text(folder / _LEFT_OUT, json.dumps(total))
@@ -74,6 +73,7 @@ def ensure_index(folder: Path, scans: Iterable[Scan], count: int) -> None:
         if not len(index.Index.load(folder).rows):
             raise UserError(f"No picture is left. {message}")
         log.warning(message)
+    return folder
 
 
 def how_to_keep(rules: Iterable[str]) -> str:

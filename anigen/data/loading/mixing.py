@@ -11,8 +11,9 @@ from anigen.data.loading.dataset import Dataset
 from anigen.data.loading.opening import open_dataset
 from anigen.data.store import index
 from anigen.data.store.clips import NONE
+from anigen.runtime import cache
 from anigen.runtime.errors import UserError
-from anigen.runtime.files import cache_folder, digest, locked
+from anigen.runtime.files import digest
 
 _MOST_REPEATS = 10  # beyond that, a few pictures would be memorised
 
@@ -38,7 +39,7 @@ def mixed(main: Dataset, mix: str | None, whole: bool = False) -> Dataset:
     if empty := [part.name for part in parts if not len(part.kept)]:
         raise UserError(f"{empty[0]} has no picture left to train on.")
     contents = digest([part.contents for part in parts])
-    with locked(folder := cache_folder("mixes", contents), wait=True):
+    with cache.entry("mixes", contents) as folder:
         if not (folder / index.SAMPLES).exists():
             index.join([(part.index, len(part.shards)) for part in parts], folder)
     ends = np.cumsum([len(part) for part in parts]).tolist()

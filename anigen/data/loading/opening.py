@@ -25,8 +25,9 @@ from anigen.data.store import index, shards
 from anigen.data.store.records import Recipe, SampleRecord
 from anigen.data.store.shards import Manifest, Sample
 from anigen.data.synthetic import draw_portrait, moving
+from anigen.runtime import cache
 from anigen.runtime.errors import UserError
-from anigen.runtime.files import cache_folder, digest, locked, user_path
+from anigen.runtime.files import digest, user_path
 from anigen.runtime.progress import progress
 from anigen.runtime.settings import counted, reduced
 
@@ -113,8 +114,8 @@ def _surveyed(dataset: Dataset, source: str, resolution: tuple[int, int] | None,
 
 def _indexed(tars: list[Path]) -> Path:
     """The folder of a cached index, for a dataset that has lost its own."""
-    folder = cache_folder("indexes", digest([(t.resolve(), t.stat().st_size, file_stamp(t.stat())) for t in tars]))
-    with locked(folder, wait=True):
+    key = digest([(tar.resolve(), tar.stat().st_size, file_stamp(tar.stat())) for tar in tars])
+    with cache.entry("indexes", key) as folder:
         if not (folder / index.SAMPLES).exists():
             index.build(tars, folder)
     return folder
@@ -129,8 +130,8 @@ def _plain(
         resolution = resolution or fit(natural)
         stored = max(natural, resolution, key=max) if whole else resolution
         packing = Packing(resolution=stored, fit="keep" if whole else "crop", ratings=selection.ratings, overwrite=True)
-    home = cache_folder("packed", digest([RULES, source.resolve(), packing.resolution, packing.ratings, whole]))
-    with locked(home, wait=True):  # the processes of one run, or several runs, all want this dataset
+    key = digest([RULES, source.resolve(), packing.resolution, packing.ratings, whole])
+    with cache.entry("packed", key) as home:  # the processes of one run, or several runs, all want this dataset
         try:
             pack(source, home / "dataset", packing)
         except UserError as error:
@@ -163,8 +164,7 @@ def _built_in(path: str, resolution: tuple[int, int]) -> Dataset:
 
     # Named by what the drawing code draws, so that a cache from another release is not reused.
     origin = digest([_COUNTS[path], *map(sample, range(8))])
-    folder = cache_folder("drawings", origin)
-    with locked(folder, wait=True):
+    with cache.entry("drawings", origin) as folder:
         shards.recover(folder)
         if not Manifest.read(folder):
             samples = map(sample, progress(range(_COUNTS[path]), "Drawing"))

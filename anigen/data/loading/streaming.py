@@ -14,8 +14,9 @@ from anigen.data.metadata.catalog import RULES
 from anigen.data.metadata.selection import Selection
 from anigen.data.store import clips, exclusions, index, shards
 from anigen.data.store.shards import Manifest
+from anigen.runtime import cache
 from anigen.runtime.errors import UserError
-from anigen.runtime.files import cache_folder, digest
+from anigen.runtime.files import digest
 
 _AT_ONCE = 16  # requests
 
@@ -39,9 +40,9 @@ def open_remote(url: str, name: str, selection: Selection) -> Dataset:
         if found != size:
             raise UserError(f"{address} is truncated or has changed: {found:,} bytes, not {size:,}. Upload it again.")
     key = digest([url, manifest.contents, files])
-    home = cache_folder("remote", "indexes", key)
-    for file in (*index.FILES, *[clips.TABLE] * (manifest.maker == "clips")):
-        remote.download(f"{url}/{file}", home / file)
+    with cache.entry("indexes", key) as home:
+        for file in (*index.FILES, *[clips.TABLE] * (manifest.maker == "clips")):
+            remote.download(f"{url}/{file}", home / file)
     dataset = Dataset(name, remote.shards_of(key, files), home, manifest.contents, manifest.resolution, checked=True)
     if manifest.maker == "clips":
         dataset.clips = clips.load([], home)
@@ -64,9 +65,8 @@ def _foreign(name: str, addresses: list[str], url: str, selection: Selection) ->
     folders = [address.rpartition("/")[0] for address in addresses]
     ours = {folder: foreign.packed_shards(remote.fetch(f"{folder}/{shards.MANIFEST}")) for folder in set(folders)}
     chosen = [None if shard.name in ours[folder] else selection for shard, folder in zip(found, folders, strict=True)]
-    home = cache_folder("remote", "indexes", digest([key, RULES, [each and each.ratings for each in chosen]]))
 
-    def scans() -> Iterator[foreign.Scan]:
+    def scans(home: Path) -> Iterator[foreign.Scan]:
         for shard, each in zip(found, chosen, strict=True):
             with tempfile.TemporaryDirectory(dir=home) as passing:
                 remote.download(shard.url, path := shard.copy or Path(passing, "shard.tar"), shard.size)
@@ -75,5 +75,5 @@ def _foreign(name: str, addresses: list[str], url: str, selection: Selection) ->
                 except UserError as error:
                     raise UserError(str(error).replace(str(path), shard.url)) from None
 
-    foreign.ensure_index(home, scans(), len(found))
+    home = foreign.cached_index(digest([key, RULES, [each and each.ratings for each in chosen]]), scans, len(found))
     return Dataset(name, found, home, "", (0, 0), checked=False)

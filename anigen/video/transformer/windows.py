@@ -13,8 +13,9 @@ from anigen.data.loading.dataset import Dataset
 from anigen.data.loading.sampler import Sampler
 from anigen.data.store.clips import Table
 from anigen.models.export import weights_hash
+from anigen.runtime import cache
 from anigen.runtime.errors import UserError
-from anigen.runtime.files import atomic, cache_folder, digest, locked
+from anigen.runtime.files import atomic, digest
 from anigen.runtime.progress import progress_bar
 from anigen.training.batches import Samplers, send
 from anigen.video.transformer.config import Config
@@ -23,8 +24,7 @@ from anigen.video.vqgan.model import VqganModel
 
 def cached_tokens(dataset: Dataset, tokeniser: VqganModel) -> NDArray[np.uint16]:
     """(drawings, rows, columns), mapped from a file that later runs reuse."""
-    folder = cache_folder("tokens", digest([dataset.contents, dataset.resolution, weights_hash(tokeniser)]))
-    with locked(folder, wait=True):
+    with cache.entry("tokens", digest([dataset.contents, dataset.resolution, weights_hash(tokeniser)])) as folder:
         if not (path := folder / "tokens.u16").exists():
             bar = progress_bar("Tokenising", len(dataset), " drawings")
             with bar, atomic(path) as file:
