@@ -106,6 +106,14 @@ def vgg(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    from tests.support.backbones import write_backbone
+
+    write_backbone(folder := tmp_path_factory.mktemp("backbone") / "narrow")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def text_encoder(tmp_path_factory):
     """A small CLIP with random weights, which knows a few words."""
     import tokenizers

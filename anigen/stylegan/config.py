@@ -17,20 +17,21 @@ from pydantic import (
 )
 
 from anigen.models.options import FOR_FIGURES
+from anigen.pretrained.names import EFFICIENTNET
 from anigen.runtime.errors import UserError
 from anigen.runtime.files import user_path
-from anigen.runtime.settings import DERIVED, Probability, Settings, sides
+from anigen.runtime.settings import DERIVED, PATH_OR_HUB, Probability, Settings, sides
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 Widths = Annotated[list[Width], Field(min_length=2, max_length=11)]
 
 
 class Architecture(Settings):
-    """All that an imported model has, and what a model that starts from another's weights must share."""
+    """What the networks are built from, and all that an imported model has."""
 
     widths: Widths
     """The generator's channels at each level, coarsest first."""
-    d_widths: Widths | None  # some imported files hold only a generator
+    d_widths: Widths | None  # None without that discriminator, as some imported files are
     """The discriminator's; by default the same."""
     z_dim: Width
     """The length of a latent."""
@@ -44,6 +45,17 @@ class Architecture(Settings):
     """The bound on activations that fp16 needs."""
     conditional: bool = False
     """Learn the dataset's tags, and take prompts."""
+    backbone: Annotated[str, PATH_OR_HUB] = Field(EFFICIENTNET, min_length=1)
+    """The projected discriminator's frozen network: one of timm's EfficientNets on the Hub, or a folder with one."""
+    backbone_side: int = Field(256, ge=64, le=4096)
+    """It sees pictures resized to this; by default their own side, but at least 256, or 128 for size=tiny."""
+    head_width: Width = 64
+    """The channels of that discriminator's finest level; 16 for size=tiny."""
+    # None without that discriminator.
+    backbone_widths: Annotated[list[Width] | None, DERIVED] = Field(None, min_length=4, max_length=4)
+    backbone_checksum: Annotated[PositiveFloat, DERIVED] = 1
+    # Each level that was once the finest, where the pixel discriminator still reads the picture too.
+    coarse_rgb: Annotated[list[PositiveInt], DERIVED] = []  # noqa: RUF012
     # Only imports depart from these two, as TADNE does.
     normalise_latents: Annotated[bool, DERIVED] = True
     stddev_features: Annotated[Width, DERIVED] = 1  # of minibatch stddev, each over its own share of the channels
@@ -56,6 +68,8 @@ class Architecture(Settings):
             raise ValueError(
                 f"stddev_features={self.stddev_features} must divide the first of d_widths={self.d_widths}"
             )
+        if any(level >= len(self.widths) - 1 for level in self.coarse_rgb):
+            raise ValueError(f"coarse_rgb={self.coarse_rgb} names a level that is not below the finest")
         return self
 
     def shapes(self, resolution: tuple[int, int]) -> list[tuple[int, int]]:
@@ -79,6 +93,10 @@ class Config(Architecture):
     """The share of pictures that train without tags."""
     thin_prompt: Probability = 0.2
     """The share of pictures that train on only some of their tags."""
+    pixel: NonNegativeFloat = 1
+    """The weight, in the generator's loss, of StyleGAN2's own discriminator; 0 trains without it."""
+    projected: NonNegativeFloat = 0
+    """That of a discriminator on the features of a pretrained network, such as 1; 0 trains without it."""
     r1_gamma: NonNegativeFloat
     """The penalty on the discriminator's gradient, which grows with the resolution; 0 turns it off."""
     r1_interval: PositiveInt = 16
@@ -101,6 +119,8 @@ class Config(Architecture):
     """The generator's learning rate; lower for wider networks."""
     d_lr: PositiveFloat
     """The discriminator's; by default twice that."""
+    head_lr: PositiveFloat = 0.002
+    """The projected discriminator's."""
     ema_kimg: NonNegativeFloat
     """The half-life of the generator's average."""
     ema_ramp: NonNegativeFloat

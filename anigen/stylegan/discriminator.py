@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -58,6 +59,8 @@ class Discriminator(nn.Module):
         self.limit, self.stddev_features = config.clamp, config.stddev_features
         self.from_rgb = EqualisedLayer(widths[0], 3)
         self.blocks = nn.ModuleList(Block(*pair, config.clamp) for pair in itertools.pairwise(widths))
+        # By level. A grown network keeps the first layer that it had, which reads the reduced picture.
+        self.coarse_rgb = nn.ModuleDict({str(i): EqualisedLayer(config.d_widths[i], 3) for i in config.coarse_rgb})
         self.conv = EqualisedLayer(last, last + config.stddev_features, 3, 3)
         self.fc = Dense(last, last * math.prod(config.shapes(resolution)[0]))
         self.out = Dense(last if tags else 1, last)
@@ -65,7 +68,15 @@ class Discriminator(nn.Module):
 
     def freezable(self) -> list[nn.Module]:
         """The layers in the order that Freeze-D counts them (Mo et al. 2020)."""
-        return [self.from_rgb, *(layer for block in self.blocks for layer in block.children())]
+        layers: list[nn.Module] = [self.from_rgb]
+        for block, joining in self._stages():
+            layers += [block.conv0, block.conv1, nn.ModuleList([block.skip, *([joining] if joining else [])])]
+        return layers
+
+    def _stages(self) -> Iterator[tuple[Any, Any]]:
+        """Each block, and the layer from RGB that joins its output, if there is one."""
+        joining = dict(self.coarse_rgb.items())
+        return ((block, joining.get(str(len(self.blocks) - 1 - i))) for i, block in enumerate(self.blocks))
 
     def forward(self, pictures: Tensor, tags: Tensor, group: int, dtype: torch.dtype | None = None) -> Tensor:
         """Pictures (B, 3, H, W) to logits (B,), with `dtype` for the activations before the head."""
@@ -74,13 +85,20 @@ class Discriminator(nn.Module):
 
     def levels(self, pictures: Tensor, dtype: torch.dtype | None = None) -> Iterator[Tensor]:
         """The features (B, h, w, C) at each resolution, finest first. No picture affects another's."""
-        x = ops.aligned(pictures.permute(0, 2, 3, 1).to(dtype or pictures.dtype))
-        weight, bias = self.from_rgb.scaled(GAIN)
+        colours = ops.aligned(pictures.permute(0, 2, 3, 1).to(dtype or pictures.dtype))
+        yield (x := self._read(self.from_rgb, colours))
+        for block, joining in self._stages():
+            x = block(x)
+            if joining:
+                reduced = colours.unflatten(2, (x.shape[2], -1)).unflatten(1, (x.shape[1], -1)).mean((2, 4))
+                x = x + self._read(joining, reduced)
+            yield x
+
+    def _read(self, layer: EqualisedLayer, colours: Tensor) -> Tensor:
+        weight, bias = layer.scaled(GAIN)
         assert bias is not None
-        rows = torch.addmm(bias.to(x.dtype), x.flatten(0, 2), ops.aligned(weight).to(x.dtype).T)
-        yield (x := ops.activate(rows, self.limit).unflatten(0, x.shape[:3]))
-        for block in self.blocks:
-            yield (x := block(x))
+        rows = torch.addmm(bias.to(colours.dtype), colours.flatten(0, 2), ops.aligned(weight).to(colours.dtype).T)
+        return torch.unflatten(ops.activate(rows, self.limit), 0, colours.shape[:3])
 
     def spread(self, x: Tensor, group: int) -> Tensor:
         """The minibatch stddev of the coarsest level, (B, stddev_features)."""

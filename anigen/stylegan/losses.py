@@ -1,4 +1,4 @@
-"""The two regularisers. Both are differentiated again by their callers."""
+"""The regularisers. The two that take gradients are differentiated again by their callers."""
 
 import math
 
@@ -17,3 +17,8 @@ def path_lengths(pictures: Tensor, styles: Tensor, direction: Tensor) -> Tensor:
     along = (pictures * direction).sum() / math.sqrt(pictures.shape[2] * pictures.shape[3])
     (gradient,) = torch.autograd.grad(along, styles, create_graph=True)
     return gradient.square().sum(2).mean(1).sqrt()
+
+
+def overshoot(pictures: Tensor) -> Tensor:
+    """The mean square of how far pixels lie beyond [-1, 1], (B,)."""
+    return (pictures.abs() - 1).relu().square().mean((1, 2, 3))

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,19 +18,23 @@ from anigen.models.pictures import PictureModel, Prompts
 from anigen.models.seeds import Seeds
 from anigen.runtime.errors import UserError
 from anigen.runtime.files import digest
-from anigen.runtime.settings import Settings, Values, sides
-from anigen.stylegan import figures, stored
+from anigen.runtime.settings import Settings, Values
+from anigen.stylegan import figures, growing, stored
 from anigen.stylegan.config import Architecture, Sampling
 from anigen.stylegan.discriminator import Discriminator
-from anigen.stylegan.features import DiscriminatorFeatures
+from anigen.stylegan.features import DiscriminatorFeatures, ProjectedFeatures
 from anigen.stylegan.generator import Generator
+from anigen.stylegan.projected import ProjectedDiscriminator
+from anigen.stylegan.viewing import Viewer
+from anigen.training import locations
+from anigen.training.run import Run
 
 _PROBES = 256  # latents whose mean style is the centre for a prompt
-_NO_DISCRIMINATOR = "its file held none, or one that anigen cannot run"
+NO_DISCRIMINATOR = "its file held none, or one that anigen cannot run"
 
 
 class StyleGanModel(PictureModel):
-    """The averaged generator. The discriminator is kept with it, so that any export can be fine-tuned."""
+    """The averaged generator. The discriminators are kept with it, so that any export can be fine-tuned."""
 
     family = "stylegan"
     config_class = Architecture
@@ -46,28 +49,17 @@ class StyleGanModel(PictureModel):
         networks = self.config, resolution, len(vocabulary)
         self.generator = Generator(*networks)
         self.discriminator = Discriminator(*networks) if self.config.d_widths else None
-
-    def check_trainable(self, resolution: tuple[int, int]) -> None:
-        if not self.discriminator:
-            raise UserError(
-                f"init= has no discriminator, which training needs too: {_NO_DISCRIMINATOR}. "
-                "Start from another model, or leave init= out."
-            )
-        if resolution != self.resolution:
-            raise UserError(
-                f"resolution={sides(resolution)} does not fit init=, which draws at {sides(self.resolution)}. "
-                "Leave it out."
-            )
+        channels, width = self.config.backbone_widths, self.config.head_width
+        self.projected = ProjectedDiscriminator(channels, width, len(vocabulary)) if channels else None
 
     def initialise_from(self, parent: Model) -> None:
-        """New tags start without effect."""
-        weights = parent.state_dict()
-        for name, ours in self.state_dict().items():
-            if name.endswith("embed.weight"):  # which is scaled by the number of tags as it is used
-                known = len(parent.vocabulary)
-                columns = weights[name] * math.sqrt(ours.shape[1] / known)
-                weights[name] = torch.nn.functional.pad(columns, (0, ours.shape[1] - known))
-        self.load_state_dict(weights)
+        """New levels and new tags start without effect. A discriminator that the parent lacks starts anew."""
+        assert isinstance(parent, StyleGanModel)
+        growing.inherit_generator(self.generator, parent.generator)
+        if self.discriminator and parent.discriminator:
+            growing.inherit_discriminator(self.discriminator, parent.discriminator)
+        if self.projected and parent.projected:
+            growing.inherit_projected(self.projected, parent.projected)
 
     def generate(
         self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, object]
@@ -149,11 +141,20 @@ class StyleGanModel(PictureModel):
         return recorded
 
     def discriminator_features(self, reals: Tensor) -> Discriminate:
+        if self.projected and not self.discriminator:
+            viewer = Viewer(self._backbone_place(), self.config, self.resolution).to(self.device)
+            return ProjectedFeatures(viewer, self.projected, reals, self.device)
         if not self.discriminator:
             raise UserError(
-                f"This import has no discriminator to rank with: {_NO_DISCRIMINATOR}. Name another StyleGAN in run=."
+                f"This import has no discriminator to rank with: {NO_DISCRIMINATOR}. Name another StyleGAN in run=."
             )
         return DiscriminatorFeatures(self.discriminator, reals, self.device)
+
+    def _backbone_place(self) -> str:
+        """Of a backbone's folder, an export holds only the name. Its run knows where it is."""
+        recorded = Run(self.home).recorded() if self.file else None
+        place: str = locations.relocated(recorded, self.home)["model"].get("backbone", "") if recorded else ""
+        return place if Path(place).name == self.config.backbone else self.config.backbone
 
     def portable(self, kind: str, options: Mapping[str, object]) -> dict[str, bytes]:
         from anigen.stylegan.to_onnx import to_onnx

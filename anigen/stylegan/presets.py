@@ -76,6 +76,12 @@ def tuned(size: Size, resolution: tuple[int, int], pictures: int) -> Defaults:
     return Defaults(model, batch, kimg=min(max(pictures, 400) * _EPOCHS / 1000, _MOST_KIMG[size]))
 
 
+def projected(size: Size, resolution: tuple[int, int]) -> Values:
+    """What changes with a projected discriminator, which trains badly from long latents (Sauer et al. 2022)."""
+    side, width = (128, 16) if size == "tiny" else (256, 64)
+    return {"z_dim": 64, "backbone_side": max(side, round(_side(resolution))), "head_width": width}
+
+
 def with_rates(config: Config, given: Collection[str]) -> Config:
     """The rates that were not given, which follow from the widths and from each other."""
     rate, tuned = config.lr, config.preset == "tuned"

@@ -17,10 +17,10 @@ from anigen.models.base import Model
 from anigen.models.provenance import Size
 from anigen.runtime import devices
 from anigen.runtime.errors import UserError
-from anigen.stylegan import augment, health, presets
-from anigen.stylegan.config import Architecture, Config
+from anigen.stylegan import augment, health, planning, presets, viewing
+from anigen.stylegan.config import Config
 from anigen.stylegan.discriminator import group_size
-from anigen.stylegan.losses import path_lengths, r1_penalty
+from anigen.stylegan.losses import overshoot, path_lengths, r1_penalty
 from anigen.stylegan.model import StyleGanModel
 from anigen.training import prompts
 from anigen.training.optim.ema import update_average
@@ -35,10 +35,11 @@ log = logging.getLogger(__name__)
 
 _ADA_INTERVAL = 4  # steps
 _W_AVG_RATE, _PATH_RATE, _SIGN_RATE = 0.005, 0.01, 0.01  # of the running means
+_OVERSHOOT = 10  # its weight: the backbone sees clamped pictures, so nothing else would bring such pixels back
 
 
 class StyleGanRecipe(Recipe):
-    """`generator` is the one that trains. The model holds its moving average, and the discriminator."""
+    """`generator` is the one that trains. The model holds its moving average, and the discriminators."""
 
     largest: ClassVar[Mapping[Size, int]] = {"tiny": 32, "small": 128, "base": 512}
     model_class = StyleGanModel
@@ -60,6 +61,7 @@ class StyleGanRecipe(Recipe):
         self.generator = copy.deepcopy(model.generator)
         model.generator.requires_grad_(False)
         self.augment = augment.Augment(model.resolution)
+        self.viewer = viewing.Viewer(self.config.backbone, self.config, model.resolution) if model.projected else None
         for name in ("p", "signs", "real_sign", "path_mean"):
             self.register_buffer(name, torch.zeros(()))
         for name in ("ada_due", "ema_decay"):
@@ -81,41 +83,26 @@ class StyleGanRecipe(Recipe):
 
     @classmethod
     def plan(cls, request: Request) -> Plan:
-        dataset, init, given = request.dataset, request.init, request.inheriting(Architecture.model_fields)
-        if init:
-            assert isinstance(init, StyleGanModel)
-            init.check_trainable(dataset.resolution)
-        if given.get("preset") == "published":
-            recipe = presets.published(dataset.resolution, request.batch, bool(init))
-        else:
-            recipe = presets.tuned(request.size, dataset.resolution, len(dataset))
-        usual = recipe.model
-        config = Config.parse(usual | {"d_widths": given.get("widths", usual["widths"])} | given, "model.")
-        config = presets.with_rates(config, given.keys())
-        if config.conditional and not dataset.index.tag_counts():
-            raise UserError(f"The model is conditional, but the pictures of {dataset.name} have no tags.")
-        if config.freeze_d and not init:
-            raise UserError(
-                f"model.freeze_d={config.freeze_d} would fix random weights. Name a trained model in init=."
-            )
-        if config.freeze_d > (layers := 3 * len(config.widths) - 2):
-            raise UserError(f"model.freeze_d={config.freeze_d}, but this discriminator has {layers} such layers.")
-        return Plan(config, recipe.batch, recipe.kimg, config.max_tags * config.conditional)
+        return planning.plan(request)
 
     def phases(self) -> list[Phase]:
-        config, discriminator = self.config, self.model.discriminator
-        assert discriminator
-        frozen = {id(each) for layer in discriminator.freezable()[: config.freeze_d] for each in layer.parameters()}
+        config, discriminator, projected = self.config, self.model.discriminator, self.model.projected
         path_every = config.path_interval if config.path_weight else 0
         r1_every = config.r1_interval if config.r1_gamma else 0
-        g = self._adam(list(self.generator.parameters()), config.lr, path_every)
-        d = self._adam([each for each in discriminator.parameters() if id(each) not in frozen], config.d_lr, r1_every)
+        g, d = self._adam(list(self.generator.parameters()), config.lr, path_every), []
+        if discriminator:
+            fixed = {id(each) for layer in discriminator.freezable()[: config.freeze_d] for each in layer.parameters()}
+            trained = [each for each in discriminator.parameters() if id(each) not in fixed]
+            d.append(self._adam(trained, config.d_lr, r1_every))
+        if projected and self.viewer:
+            self.viewer.to(devices.PRECISIONS[self.mode.precision])
+            d.append(self._adam(list(projected.parameters()), config.head_lr, 0))
         phase = functools.partial(Phase, network=self, autocast=False)
         phases = [
             phase("g_loss", loss=self.generator_loss, optimizers=[g], after=self._track_w),
             phase("path_loss", loss=self.path_loss, optimizers=[g], after=self._track_path, every=path_every),
-            phase("d_loss", loss=self.discriminator_loss, optimizers=[d], after=self._adapt),
-            phase("r1_loss", loss=self.r1_loss, optimizers=[d], every=r1_every),
+            phase("d_loss", loss=self.discriminator_loss, optimizers=d, after=self._adapt),
+            phase("r1_loss", loss=self.r1_loss, optimizers=d[:1], every=r1_every),
         ]
         return [each for each in phases if each.every]
 
@@ -149,12 +136,18 @@ class StyleGanRecipe(Recipe):
         if phase in ("d_loss", "r1_loss"):
             noise["real_augment"] = augment.sample_parameters(count, device)
             noise["mirrored"] = torch.rand(count, 1, 1, 1, device=device) < 0.5 * config.mirror
+        if self.viewer and phase in ("g_loss", "d_loss"):
+            noise |= {name: viewing.sample_parameters(count, device) for name in ("fake_view", "real_view")}
         return noise
 
     def generator_loss(self, batch: Batch) -> tuple[Tensor, Statistics]:
-        fakes, styles = self._fakes(batch)
-        logits = self._logits(fakes, self._tags(batch), batch["fake_augment"])
-        return F.softplus(-logits).mean(), {"w": styles[:, 0].mean(0)}
+        config, (fakes, styles), tags, losses = self.config, self._fakes(batch), self._tags(batch), []
+        if config.pixel:
+            losses.append(config.pixel * F.softplus(-self._logits(fakes, tags, batch["fake_augment"])))
+        if config.projected:
+            logits = self._patch_logits(fakes, tags, batch["fake_view"])
+            losses.append(config.projected * (_OVERSHOOT * overshoot(fakes) - logits.mean(1)))
+        return torch.stack(losses).sum(0).mean(), {"w": styles[:, 0].mean(0)}
 
     def path_loss(self, batch: Batch) -> tuple[Tensor, Statistics]:
         """On half the batch. Its target is the mean before this step, which no other rank's share has to supply."""
@@ -164,10 +157,18 @@ class StyleGanRecipe(Recipe):
         return weight * (lengths - self.path_mean).square().mean(), {"length": lengths.mean()}
 
     def discriminator_loss(self, batch: Batch) -> tuple[Tensor, Statistics]:
-        pictures = torch.cat([self._fakes(batch)[0], self._reals(batch)])
-        augmentation = torch.cat([batch["fake_augment"], batch["real_augment"]])
-        fake, real = self._logits(pictures, self._tags(batch).repeat(2, 1), augmentation).chunk(2)
-        return (F.softplus(fake) + F.softplus(-real)).mean(), {"sign": real.sign().mean()}
+        """The two share no weights, so their losses need none. `sign` is the pixel one's, where there is one."""
+        pictures, tags = torch.cat([self._fakes(batch)[0], self._reals(batch)]), self._tags(batch).repeat(2, 1)
+        losses = []
+        if self.config.projected:
+            view = torch.cat([batch["fake_view"], batch["real_view"]])
+            fake, real = self._patch_logits(pictures, tags, view).chunk(2)
+            losses.append(((1 + fake).relu() + (1 - real).relu()).mean(1))
+        if self.config.pixel:
+            augmentation = torch.cat([batch["fake_augment"], batch["real_augment"]])
+            fake, real = self._logits(pictures, tags, augmentation).chunk(2)
+            losses.append(F.softplus(fake) + F.softplus(-real))
+        return torch.stack(losses).sum(0).mean(), {"sign": real.sign().mean()}
 
     def r1_loss(self, batch: Batch) -> tuple[Tensor, Statistics]:
         reals = self._reals(batch).requires_grad_()
@@ -199,6 +200,11 @@ class StyleGanRecipe(Recipe):
         if self.config.ada_limit:
             pictures = self.augment(pictures, augmentation, self.p)
         logits: Tensor = self.model.discriminator(pictures, tags, self.group, devices.PRECISIONS[self.mode.precision])
+        return logits
+
+    def _patch_logits(self, pictures: Tensor, tags: Tensor, view: Tensor) -> Tensor:
+        assert self.model.projected and self.viewer
+        logits: Tensor = self.model.projected(self.viewer(pictures, view), tags, self.group)
         return logits
 
     def _track_w(self, statistics: Statistics) -> None:

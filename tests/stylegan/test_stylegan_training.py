@@ -204,9 +204,9 @@ def test_new_tags_leave_a_fine_tuned_models_pictures(dataset, tagged_gan):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"init": True, "resolution": 32}, "resolution=32x32 does not fit init=, which draws at 16x16"),
+        ({"init": True, "resolution": 24}, "resolution=24x24 does not fit init=, which draws at 16x16"),
         ({"init": True, "model__widths": "[8,8,8]"}, r"model.widths=\[8, 8, 8\] does not fit"),
-        ({"init": True, "model__conditional": True}, "model.conditional=True does not fit"),
+        ({"init": True, "model__z_dim": 3}, "model.z_dim=3 does not fit"),
         ({"init": True, "model__freeze_d": 8}, "has 7 such layers"),
         ({"model__freeze_d": 2}, "random weights"),
         ({"resolution": 100, "model__widths": None}, "resolution=96x96"),

@@ -13,6 +13,7 @@ from anigen.metrics.ranking import Scorer
 from anigen.runtime import devices
 from anigen.training.step import fast_step
 from anigen.training.step.fast_step import FastStep, StepMode
+from tests.support.backbones import PROJECTED
 from tests.support.fake_card import Fault, fake_card
 from tests.support.helpers import GAN, VIDEO, VQGAN, train
 
@@ -28,6 +29,10 @@ RECIPES = {
     ),
     "latent": ("dataset", {"model": "latent", "model__autoencoder": ["autoencoder"], "model__views": 3}),
     "stylegan": ("dataset", GAN | {"model__conditional": True, "model__clamp": 256}),
+    "projected": (
+        "dataset",
+        GAN | PROJECTED | {"model__backbone": ["backbone"], "model__pixel": 0, "model__path_weight": 0},
+    ),
     "vqgan": ("shots", VQGAN | {"model__perceptual": 1, "model__vgg": ["vgg"]}),
     "vqgan with a codebook": (
         "shots",
