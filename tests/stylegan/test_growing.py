@@ -11,6 +11,8 @@ from anigen.data.metadata.tags import Vocabulary
 from anigen.stylegan.config import Architecture
 from anigen.stylegan.editing.assessor import Assessor
 from anigen.stylegan.model import StyleGanModel
+from tests.support import foreign_files
+from tests.support.backbones import PROJECTED
 from tests.support.helpers import progress, refused, train_gan
 
 STILL = {"model__lr": 1e-9, "model__widths": None, "kimg": 0.008, "model__path_weight": 0}
@@ -83,6 +85,13 @@ def test_a_run_grows_and_gains_tags_and_then_trains_every_weight(dataset, gan):
     assert anigen.load(run).config.d_widths == [16, 16, 8, 4]
     for step in progress(run)["steps"]:
         assert all(state["exp_avg_sq"].any() for state in step["optimizers"][0].values())
+
+
+@pytest.mark.slow
+def test_an_import_grows_even_without_a_discriminator(dataset, backbone):
+    parent = anigen.import_model(foreign_files.write_rosinality("a.pt", trainable=False), out="import")
+    settings = {"init": "import", "size": None, "resolution": 32, "model__backbone": backbone}
+    assert_enlarged(drawn(anigen.load(train_gan(dataset, "run", **settings, **PROJECTED, **STILL))), drawn(parent))
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ RECIPES = {
     "stylegan": ("dataset", GAN | {"model__conditional": True, "model__clamp": 256}),
     "projected": (
         "dataset",
-        GAN | PROJECTED | {"model__backbone": ["backbone"], "model__pixel": 0, "model__path_weight": 0},
+        GAN | PROJECTED | {"model__backbone": ["backbone"], "model__pixel": 0, "model__conditional": True},
     ),
     "vqgan": ("shots", VQGAN | {"model__perceptual": 1, "model__vgg": ["vgg"]}),
     "vqgan with a codebook": (
