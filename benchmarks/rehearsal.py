@@ -1,6 +1,7 @@
 """What lets a benchmark for a GPU run in a second on a CPU: generated inputs, and the smallest networks."""
 
 import io
+import os
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ _BATCH, _MOST_KIMG = 4, 0.012
 _VGG16 = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)  # its convolutions' numbers
 _NETWORKS: dict[str, dict[str, Any]] = {
     "diffusion": {"widths": [16, 32], "attention": [False, True], "layers": 1},
+    "latent": {"widths": [16, 32], "attention": [False, True], "layers": 1, "patch": 1, "views": 3},
     "stylegan": {"widths": [16, 16, 8], "z_dim": 16, "w_dim": 16},
     "vqgan": {"widths": [8, 8], "critic_width": 8},
     "video": {"width": 16, "layers": 1, "heads": 2},
@@ -28,6 +30,7 @@ _NETWORKS: dict[str, dict[str, Any]] = {
 def shrunk(values: Mapping[str, Any]) -> dict[str, Any]:
     """The train command's values, for a few eager steps of a tiny network."""
     family = values["model"]["family"]
+    pretrained = {"autoencoder": str(Path(os.environ["ANIGEN_DATA"], "vae"))} if family == "latent" else {}
     return {
         **values,
         "size": "tiny",
@@ -35,13 +38,13 @@ def shrunk(values: Mapping[str, Any]) -> dict[str, Any]:
         "batch": _BATCH,
         "kimg": min(values["kimg"] or _MOST_KIMG, _MOST_KIMG),
         "minutes": None,
-        "model": values["model"] | _NETWORKS[family],
+        "model": values["model"] | _NETWORKS[family] | pretrained,
         "trainer": values["trainer"] | {"accelerator": "cpu", "compile": False},
     }
 
 
 def write_inputs(folder: Path) -> None:
-    """In place of ANIGEN_DATA's files, and of DINOv2 and VGG16."""
+    """In place of ANIGEN_DATA's files, and of DINOv2, VGG16 and the autoencoder."""
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock"):
         if not (complete := folder / "complete").exists():
@@ -64,6 +67,7 @@ def _write_data(folder: Path) -> None:
 
 
 def _write_weights(folder: Path) -> None:
+    from diffusers import AutoencoderKL
     from transformers import Dinov2Config, Dinov2Model
 
     torch.manual_seed(0)
@@ -74,6 +78,8 @@ def _write_weights(folder: Path) -> None:
         layer = torch.nn.Conv2d(8 if number else 3, 8, 3)
         vgg |= {f"features.{number}.{name}": 2.5 * weight for name, weight in layer.state_dict().items()}
     safetensors.torch.save_file(vgg, folder / "vgg.safetensors")
+    blocks = {"down_block_types": ["DownEncoderBlock2D"] * 2, "up_block_types": ["UpDecoderBlock2D"] * 2}
+    AutoencoderKL(block_out_channels=[8, 8], norm_num_groups=2, **blocks).save_pretrained(folder / "vae")
 
 
 def _jpeg(picture: Image.Image) -> bytes:

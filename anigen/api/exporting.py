@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def model_options() -> list[Setting]:
     """The sampling options that also decide an export."""
-    return [each for each in options.merged(options.of_families()) if each.name == "text_encoder"]
+    return [each for each in options.merged(options.of_families()) if each.name in ("text_encoder", "autoencoder")]
 
 
 @takes(Export)
@@ -25,7 +25,7 @@ def model_options() -> list[Setting]:
 def export(run: "AnyPath | Model", out: AnyPath | None = None, **settings: Any) -> Path:
     """Write a run's model, or a loaded one, as other tools run it. Gives the file or folder that it wrote.
 
-    A model that takes free text also takes `text_encoder=`.
+    A model that takes free text also takes `text_encoder=`, and a latent one `autoencoder=`.
     """
     model, parsed, own = calling.begin(Export, run, {"out": out, **settings}, (each.name for each in model_options()))
     from anigen.models.capabilities import Exportable, require

@@ -1,11 +1,13 @@
 """Pictures to latents and back, by a frozen `AutoencoderKL` of diffusers."""
 
+import contextlib
 import hashlib
 import json
 import math
+import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from anigen.runtime.files import user_path
 _ENCODED_PIXELS, _DECODED_PIXELS, _MOST_PICTURES = 2**20, 2**19, 64
 _PROJECTIONS, _SAMPLED = 16, 1024  # a checksum's numbers for each half, and the weights that it reads of each layer
 _TOLERANCE = 0.1  # of a checksum. Rounding to 8 bits moves it by up to 0.05, and other weights by about 1.4.
+_ON_HUB = re.compile(r"\w[\w.-]*/[\w.-]+")
 _loading = threading.Lock()
 _shared: dict[object, "Autoencoder"] = {}
 
@@ -76,8 +79,19 @@ class Autoencoder:
     def _in_batches(self, function: Callable[[Tensor], Tensor], x: Tensor, batch: int) -> Tensor:
         """Kernels round differently at different batch sizes, so a short batch is filled up."""
         filled = torch.cat([x, x[-1:].expand(-len(x) % batch, -1, -1, -1)]).to(self._dtype)
-        parts = [function(part.contiguous(memory_format=torch.channels_last)) for part in filled.split(batch)]
+        with _untuned():
+            parts = [function(part.contiguous(memory_format=torch.channels_last)) for part in filled.split(batch)]
         return torch.cat(parts)[: len(x)]
+
+
+@contextlib.contextmanager
+def _untuned() -> Iterator[None]:
+    """Trying each of cuDNN's kernels on such large layers takes longer than it saves, and gigabytes."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def shared_autoencoder(name: str, setting: str, device: torch.device) -> Autoencoder:
@@ -95,7 +109,12 @@ def shared_autoencoder(name: str, setting: str, device: torch.device) -> Autoenc
 
 def load_network(name: str, setting: str) -> Any:
     """In fp32, on the CPU. It reads only safetensors, and runs no code of the repository's."""
-    source = str(folder) if (folder := user_path(name)).exists() else name
+    source = str(folder) if (folder := user_path(name)).is_dir() else name
+    if not folder.is_dir() and (folder.exists() or not _ON_HUB.fullmatch(name)):
+        raise UserError(
+            f"The autoencoder {name} is neither a folder here nor a name on the Hub. Give {setting}= a folder that "
+            "holds its config.json and weights."
+        )
     try:
         with hub.quietly("diffusers"), torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
             subfolder, config = _located(source)

@@ -102,9 +102,7 @@ def _trim(bound: float) -> None:
     for folder, size in sizes.items():
         if excess > 0 and _drop(folder):
             excess -= size
-            log.info(
-                f"Dropped {folder} ({size / 1e9:.1f} GB) to stay within ANIGEN_CACHE_GB={bound / 1e9:g}."
-            )
+            log.info(f"Dropped {folder} ({size / 1e9:.1f} GB) to stay within ANIGEN_CACHE_GB={bound / 1e9:g}.")
 
 
 def _drop(folder: Path) -> bool:

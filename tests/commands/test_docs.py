@@ -39,7 +39,7 @@ def parsed(words):
 
 
 @pytest.mark.slow
-def test_the_manuals_commands_run(tagger, vgg, extractor, monkeypatch):
+def test_the_manuals_commands_run(tagger, vgg, extractor, autoencoder, monkeypatch):
     write_drawings(Path("faces"), 120)
     shutil.copytree(write_drawings(Path("new_pictures"), 4, first=200), "my_pictures")
     write_figures("labelled", range(10), side=64)
@@ -70,6 +70,7 @@ def test_the_manuals_commands_run(tagger, vgg, extractor, monkeypatch):
             continue
         settings |= {"model.freeze_d": 2} if "model.freeze_d" in settings else {}
         settings |= {"model.vgg": vgg} if settings.get("model") == "vqgan" else {}
+        settings |= {"model.autoencoder": autoencoder} if settings.get("model") == "latent" else {}
         settings |= {"prune.every_kimg": 0.008} if "prune" in settings else {}
         if name in ("train", "crop"):  # pages reuse these names
             shutil.rmtree(settings["run" if name == "train" else "out"], ignore_errors=True)

@@ -1,15 +1,20 @@
 """A small AutoencoderKL whose weights are set so that it works, without training."""
 
+import shutil
+from pathlib import Path
+
+import safetensors.torch
 import torch
 from diffusers import AutoencoderKL
 
 CHANNELS = 5
+WEIGHTS = "diffusion_pytorch_model.safetensors"
 _GAIN = 8  # of the channels that hold a constant. They swamp each norm, which leaves it nearly linear.
 
 
 @torch.no_grad()
 def write_autoencoder(folder, seed=0, levels=2):
-    """A cell's first three channels are its colour, scaled and shifted far from [-1, 1]. The last is unused.
+    """A cell's first three channels are its colour, scaled and shifted far from [-1, 1]. The others are unused.
 
     Its residual branches end in zeros, so their other weights, which `seed` draws, change only its checksum.
     """
@@ -44,4 +49,12 @@ def write_autoencoder(folder, seed=0, levels=2):
         half.conv_norm_out.weight.fill_(4 * _GAIN)
         half.conv_out.bias[:3] = shift_out
     network.save_pretrained(folder)
+    return folder
+
+
+def changed_copy(source, folder, change):
+    """`change` takes each weight's name and value."""
+    path = Path(shutil.copytree(source, folder), WEIGHTS)
+    weights = safetensors.torch.load(path.read_bytes())
+    safetensors.torch.save_file({name: change(name, weight) for name, weight in weights.items()}, path)
     return folder

@@ -1,5 +1,10 @@
-"""Samples an anigen diffusion model with diffusers alone."""
+"""Samples an anigen diffusion model with diffusers alone.
 
+With a CPU generator for each picture, it draws what anigen draws from their seeds.
+"""
+
+import inspect
+import math
 from typing import Any
 
 import torch
@@ -9,15 +14,23 @@ from diffusers.utils.torch_utils import randn_tensor
 
 
 class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
+    """`guide` is an early snapshot of the UNet, and `vae` the autoencoder of a model that works in latents."""
+
     def __init__(
-        self, unet: Any, conditioner: Any, scheduler: Any, text_encoder: Any = None, tokenizer: Any = None
+        self,
+        unet: Any,
+        conditioner: Any,
+        scheduler: Any,
+        text_encoder: Any = None,
+        tokenizer: Any = None,
+        guide: Any = None,
+        vae: Any = None,
     ) -> None:
         super().__init__()
-        self.register_modules(
-            unet=unet, conditioner=conditioner, scheduler=scheduler, text_encoder=text_encoder, tokenizer=tokenizer
-        )
+        self.register_modules(unet=unet, conditioner=conditioner, scheduler=scheduler, guide=guide, vae=vae)
+        self.register_modules(text_encoder=text_encoder, tokenizer=tokenizer)
 
-    _optional_components = ("text_encoder", "tokenizer")
+    _optional_components = ("text_encoder", "tokenizer", "guide", "vae")
 
     @torch.no_grad()
     def __call__(
@@ -25,23 +38,72 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
         prompt: str | list[str] = "",
         negative_prompt: str = "",
         num_images_per_prompt: int = 1,
-        num_inference_steps: int = 20,
-        guidance_scale: float = 2.5,
+        num_inference_steps: int | None = None,
+        guidance_scale: float | None = None,
         generator: torch.Generator | list[torch.Generator] | None = None,
         output_type: str = "pil",
+        autoguidance_scale: float | None = None,
+        guidance_interval: tuple[float, float] | None = None,
     ) -> Any:
+        """What is left out is the model's own default, in `conditioner.config.sampling`. A scale of 1 is none."""
+        given: dict[str, Any] = {"steps": num_inference_steps, "guidance": guidance_scale}
+        given |= {"autoguidance": autoguidance_scale, "interval": guidance_interval}
+        config = self.conditioner.config
+        options = config.sampling | {name: value for name, value in given.items() if value is not None}
+        if self.guide is None and autoguidance_scale not in (None, 1):
+            raise ValueError("autoguidance_scale needs a guide, and this pipeline has none.")
         prompts = [
             each for each in ([prompt] if isinstance(prompt, str) else prompt) for _ in range(num_images_per_prompt)
         ]
-        inputs = torch.stack([self._input(each) for each in [*prompts, *[negative_prompt] * len(prompts)]])
-        condition, (width, height) = self.conditioner(inputs), self.conditioner.config.size
-        z = randn_tensor((len(prompts), 3, height, width), generator, self.device)
-        self.scheduler.set_timesteps(num_inference_steps)
-        for level in self.progress_bar(self.scheduler.timesteps):
-            wanted, unwanted = self._predict(z.repeat(2, 1, 1, 1), level, condition).chunk(2)
-            z = self.scheduler.step(unwanted.lerp(wanted, guidance_scale), level, z, generator=generator).prev_sample
-        pictures = (z / 2 + 0.5).clamp(0, 1).permute(0, 2, 3, 1).cpu().numpy()
+        wanted = torch.stack([self._input(each) for each in prompts])
+        unwanted = self._input(negative_prompt).expand_as(wanted)
+        # The worse predictions to steer away from: each one's scale, its inputs, and whether the guide makes it.
+        worse = [] if torch.equal(wanted, unwanted) else [(options["guidance"], unwanted, False)]
+        worse += [] if self.guide is None else [(options["autoguidance"], wanted, True)]
+
+        levels, solver = self._solver(options["steps"])
+        noisy = {"generator": generator} if "generator" in inspect.signature(solver.step).parameters else {}
+        z = randn_tensor((len(prompts), *config.shape), generator, self.device)
+        for (level, signal), timestep in zip(self.progress_bar(levels), solver.timesteps, strict=True):
+            x = better = self._denoised(z, level, signal, wanted)
+            if options["interval"][0] <= math.sqrt(1 / signal - 1) <= options["interval"][1]:
+                for scale, inputs, guide in worse:
+                    if scale != 1:
+                        x = x + (scale - 1) * (better - self._denoised(z, level, signal, inputs, guide))
+            # Clipping here, and not in the solver, keeps guidance from fading colours.
+            z = solver.step(x.clamp(-1, 1) if self.vae is None else x, timestep, z, **noisy).prev_sample
+        if self.vae is not None:
+            mean, spread = (z.new_tensor(each).view(-1, 1, 1) for each in (config.latent_mean, config.latent_spread))
+            z = torch.cat([self.vae.decode(each.to(self.vae.dtype)).sample for each in (z * spread + mean).split(1)])
+        pictures = (z.float() / 2 + 0.5).clamp(0, 1).permute(0, 2, 3, 1).cpu().numpy()
         return ImagePipelineOutput(self.numpy_to_pil(pictures) if output_type == "pil" else pictures)
+
+    def _solver(self, steps: int) -> tuple[list[tuple[int, float]], Any]:
+        """Evenly spaced timesteps, each with its α², and a scheduler like ours whose whole schedule is just those."""
+        signal = (1 - torch.tensor(self.scheduler.config.trained_betas, dtype=torch.float64)).cumprod(0)
+        if not 1 <= steps <= len(signal):
+            raise ValueError(f"num_inference_steps={steps} must be from 1 to {len(signal)}.")
+        count = max(int((signal.logit() >= self.conditioner.config.sampling["lowest_log_snr"]).sum()), steps)
+        levels = [count * step // steps - 1 for step in range(1, steps + 1)]
+        signal = signal[levels]
+        solver = type(self.scheduler).from_config(
+            self.scheduler.config,
+            num_train_timesteps=steps,
+            trained_betas=(1 - signal / F.pad(signal[:-1], (1, 0), value=1)).tolist(),
+            prediction_type="sample",
+            timestep_spacing="trailing",
+        )
+        solver.set_timesteps(steps)
+        return list(zip(levels, signal.tolist(), strict=True))[::-1], solver
+
+    def _denoised(
+        self, z: torch.Tensor, level: int, signal: float, inputs: torch.Tensor, guide: bool = False
+    ) -> torch.Tensor:
+        output = self._predict(z, torch.tensor([level], device=z.device), self.conditioner(inputs, guide), guide)
+        alpha, sigma = math.sqrt(signal), math.sqrt(1 - signal)
+        if self.scheduler.config.prediction_type == "epsilon":
+            return (z - sigma * output) / alpha
+        return alpha * z - sigma * output
 
     def _input(self, prompt: str) -> torch.Tensor:
         row: torch.Tensor = torch.zeros_like(self.conditioner.mean)
@@ -61,12 +123,15 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
             row[tags.index(tag)] = 1
         return row
 
-    def _predict(self, z: torch.Tensor, level: torch.Tensor, condition: torch.Tensor) -> torch.Tensor:
-        patch, (height, width), config = self.conditioner.config.patch, z.shape[2:], self.unet.config
+    def _predict(
+        self, z: torch.Tensor, level: torch.Tensor, condition: torch.Tensor, guide: bool = False
+    ) -> torch.Tensor:
+        unet = self.guide if guide else self.unet
+        patch, (height, width), config = self.conditioner.config.patch, z.shape[2:], unet.config
         multiple = patch * 2 ** (len(config.block_out_channels) - 1)
         patches = F.pixel_unshuffle(F.pad(z, (0, -width % multiple, 0, -height % multiple)), patch).to(condition.dtype)
         if config.class_embed_type:
-            output = self.unet(patches, level, None, class_labels=condition).sample
+            output = unet(patches, level, None, class_labels=condition).sample
         else:
-            output = self.unet(patches, level, condition.unflatten(1, (-1, config.cross_attention_dim))).sample
+            output = unet(patches, level, condition.unflatten(1, (-1, config.cross_attention_dim))).sample
         return F.pixel_shuffle(output, patch)[:, :, :height, :width].float()

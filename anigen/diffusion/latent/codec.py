@@ -7,6 +7,7 @@ from anigen.diffusion.codec import Shape
 from anigen.diffusion.latent.config import Config
 from anigen.pretrained.autoencoder import Autoencoder, shared_autoencoder
 from anigen.runtime.errors import UserError
+from anigen.runtime.files import user_path
 
 
 class LatentCodec(nn.Module):
@@ -17,7 +18,7 @@ class LatentCodec(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.config, self.source = config, config.autoencoder
+        self.config, self.source, self.located = config, config.autoencoder, False
         self.register_buffer("mean", torch.zeros(config.latent_channels, 1, 1))
         self.register_buffer("spread", torch.ones(config.latent_channels, 1, 1))
 
@@ -29,7 +30,8 @@ class LatentCodec(nn.Module):
                 f"{source} does not hold the weights that this model trained with, those of "
                 f"{self.config.autoencoder}. Name a copy of them with autoencoder=."
             )
-        self.source = source
+        # A folder is remembered in full, since the program may change its own.
+        self.source, self.located = str(path.absolute()) if (path := user_path(source)).is_dir() else source, True
         return found
 
     def shape(self, resolution: tuple[int, int]) -> Shape:

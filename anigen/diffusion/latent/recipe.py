@@ -62,6 +62,8 @@ class LatentRecipe(DiffusionRecipe):
         autoencoder = shared_autoencoder(name, "model.autoencoder", torch.device("cpu"))
         if parent and not autoencoder.matches(parent.autoencoder_checksum):
             raise UserError(f"model.autoencoder={name} is not that of init=, which is {parent.autoencoder}.")
+        if isinstance(request.init, LatentModel):
+            request.init.codec.autoencoder(autoencoder.device, name)  # with which it draws from here on
         _check_resolution(request.dataset.resolution, autoencoder.factor)
         found = {
             "autoencoder": name,
@@ -84,7 +86,8 @@ class LatentRecipe(DiffusionRecipe):
     def previews(self, model: Model, step: int) -> Previews:
         previews = super().previews(model, step)
         assert isinstance(previews, SeededPreviews)
-        return _FewPreviews(**vars(previews)) if self.device.type == "cpu" else previews
+        few = self.device.type == "cpu" and not self.settings.previews  # the user's prompts need a row each
+        return _FewPreviews(**vars(previews)) if few else previews
 
     def sample_noise(self, count: int, phase: str) -> Batch:
         """The augmentation's labels come with the batch."""

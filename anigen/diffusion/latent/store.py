@@ -17,12 +17,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from anigen.data.imaging.tensors import to_float
-from anigen.data.loading.dataset import Dataset, fixed_choice
+from anigen.data.loading.dataset import Dataset, LocalShard, fixed_choice
+from anigen.data.store import versions
 from anigen.diffusion import augment
 from anigen.diffusion.latent.views import Views
 from anigen.pretrained.autoencoder import Autoencoder
+from anigen.runtime import cache
 from anigen.runtime.errors import UserError
-from anigen.runtime.files import cache_folder, digest, locked
+from anigen.runtime.files import digest
 from anigen.runtime.progress import progress_bar
 from anigen.runtime.settings import counted
 from anigen.runtime.workers import ordered_map
@@ -51,8 +53,8 @@ class Latents:
         """Encode the kept samples that the cache lacks. Other processes that want the same ones wait."""
         width, height = (side // autoencoder.factor for side in dataset.resolution)
         shape = len(dataset), len(views), autoencoder.channels, height, width
-        key = _FORMAT, dataset.contents, dataset.resolution, views.digest, autoencoder.encoder_digest
-        with locked(folder := cache_folder("latents", digest(key)), wait=True):
+        key = _FORMAT, _identity(dataset), dataset.resolution, views.digest, autoencoder.encoder_digest
+        with cache.entry("latents", digest(key)) as folder:
             _allocate(folder, {_SOURCES: 4 * len(dataset), _CODES: 2 * math.prod(shape)})
             kept = dataset.kept
             if missing := kept[_sources(folder)[kept] < 0].tolist():
@@ -68,6 +70,12 @@ class Latents:
         some = fixed_choice(samples, _MEASURED_VALUES // self.codes[0, 0].size + 1)
         spread, mean = torch.std_mean(torch.from_numpy(self.codes[some, 0]).float(), (0, 2, 3), correction=0)
         return mean.view(-1, 1, 1), spread.clamp(min=_LEAST_SPREAD * float(spread.max()) or 1).view(-1, 1, 1)
+
+
+def _identity(dataset: Dataset) -> object:
+    """The contents of other tools' shards are hashed only in part, so their files' stamps count too."""
+    files = [] if dataset.checked else [shard.path for shard in dataset.shards if isinstance(shard, LocalShard)]
+    return dataset.stored_contents, [versions.stamp(path.stat()) for path in files]
 
 
 def _allocate(folder: Path, sizes: dict[str, int]) -> None:
@@ -124,7 +132,6 @@ def _encoded(
     with (
         contextlib.closing(ordered_map(dataset.read_job, jobs, workers if len(parts) > 8 * workers else 0)) as read,
         progress_bar("Encoding", len(samples), " pictures") as bar,
-        _untuned(),
     ):
         for part, (pictures, sources, _) in zip(parts, read, strict=True):
             x = to_float(send(pictures, autoencoder.device).permute(0, 3, 1, 2)).split(len(part))
@@ -140,13 +147,3 @@ def _encoded(
 def _view(x: Tensor, labels: Tensor, warped: bool) -> Tensor:
     x = augment.mirrored(x, labels)
     return augment.warped(x, labels).clamp(-1, 1) if warped else x
-
-
-@contextlib.contextmanager
-def _untuned() -> Iterator[None]:
-    """Trying each of cuDNN's kernels on such large layers takes longer than it saves, and gigabytes."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before
