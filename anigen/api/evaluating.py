@@ -11,6 +11,7 @@ from PIL import Image
 from anigen.api import calling, loading
 from anigen.api.settings import Evaluate
 from anigen.data.imaging.grids import is_our_png, save_png
+from anigen.data.metadata.tags import split
 from anigen.models import options
 from anigen.runtime.files import check_ours, digest, write_text
 from anigen.runtime.isolation import environment_kept, isolated
@@ -71,6 +72,8 @@ def _distribution(model: "PictureModel", settings: Evaluate, own: Mapping[str, o
 
     model.sampling_class.parse(own)
     dataset = open_dataset(loading.dataset_path(model, settings.data), model.resolution)
+    if dataset.name == model.provenance.dataset.partition(" + ")[0]:
+        dataset = dataset.tagged(split(model.provenance.trigger or ""))
     evaluator = Evaluator(dataset, Extractor(settings.extractor, model.device), settings.references)
     found = score(model, evaluator, settings.count or _SAMPLES, own)
     method = found.scores["method"]
@@ -78,7 +81,7 @@ def _distribution(model: "PictureModel", settings: Evaluate, own: Mapping[str, o
         f"{method['samples']:,} samples at {model.provenance.kimg:g} kimg against {method['references']:,} real "
         f"pictures, in the features of {method['extractor']}"
     )
-    memorises(found.scores["copies"])
+    memorises(found.scores["copies"], found.scores["copies_real"])
     files = _write(model, settings.out, found.scores, found.closest, "nearest") if settings.out else ()
     return DistributionReport(title, found.scores, found.closest, files)
 

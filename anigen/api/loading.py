@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # torch takes seconds to import, and a wrong path should be r
 def load(path: AnyPath, checkpoint: str | None = None, device: str = "auto") -> "Model":
     """Load a run folder or an exported .safetensors file, ready to `sample`.
 
-    `checkpoint` picks one of a run's snapshots: "best", or its kimg, such as "200". The default is the latest.
+    `checkpoint` picks one of a run's snapshots: "best", "last", or its kimg, such as "200". The default is its export.
     """
     file = Run(user_path(path)).weights(checkpoint)
     with _uncollected():

@@ -14,7 +14,7 @@ class UsesModel(Settings):
     run: UserPath
     """A run's folder, or an exported model.safetensors."""
     checkpoint: str | None = None
-    """A snapshot of the run: best, or its kimg; by default the latest."""
+    """A snapshot of the run: best, last, or its kimg; by default its export, the best if it is scored."""
     device: str = "auto"
     """One of auto, cpu, cuda, cuda:1 and mps."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from anigen.api.evaluating import DistributionReport, FidelityReport, evaluate
 from anigen.api.settings import Evaluate, UsesModel
 from anigen.models import options
+from anigen.models.provenance import beside_real
 from anigen.runtime.settings import Values
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ def main(values: Values) -> None:
 def _distribution(report: DistributionReport) -> str:
     scores = report.scores
     text = (
-        f"FD         {scores['fd']:.1f}\n"
+        f"FD         {scores['fd']:.1f}{beside_real(scores)}\n"
         f"KID        {scores['kid']:.3f}\n"
         f"Precision  {scores['precision']:.3f}\n"
         f"Recall     {scores['recall']:.3f}\n"

@@ -1,40 +1,78 @@
 """Joining models to metrics, for `anigen evaluate` and for a run's snapshots."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 
 import torch
+from pydantic import JsonValue
 from torch import Tensor
 
 from anigen.data.loading.dataset import Dataset
 from anigen.metrics.evaluation import CopyWatch, Evaluator, Report, memorises
-from anigen.models.base import Model
 from anigen.models.pictures import PictureModel
 from anigen.pretrained.features import Extractor
 from anigen.runtime.errors import UserError
+from anigen.runtime.settings import Values
+
+_REFERENCES, _BRIEF_REFERENCES = 10_000, 2048
+_BRIEF_LEAST = 16  # pictures
 
 
 def score(model: PictureModel, evaluator: Evaluator, count: int, options: Mapping[str, object]) -> Report:
     """Score the seeds from 0, unguided unless `options` say otherwise."""
-    options = {**model.unguided, **model.many_at_once(), **options}
-    report = evaluator(model.generate(range(count), evaluator.prompts(count), options), count, model.prompted)
-    report.scores["method"]["sampling"] = model.sampling_class.parse(options).model_dump(mode="json", exclude={"batch"})
+    batches, sampling = _samples(model, evaluator, count, options)
+    report = evaluator(batches, count, model.prompted)
+    report.scores["method"]["sampling"] = sampling
     return report
 
 
+def _samples(
+    model: PictureModel, evaluator: Evaluator, count: int, options: Mapping[str, object]
+) -> tuple[Iterator[Tensor], dict[str, JsonValue]]:
+    options = {**model.unguided, **model.many_at_once(), **options}
+    sampling = model.parse_options(options).model_dump(mode="json", exclude={"batch"})
+    return model.generate(range(count), evaluator.prompts(count), options), sampling
+
+
 class SnapshotScorer:
-    """Watches a run's previews for copies or, with a `count`, scores that many samples in full.
+    """Watches a run's previews for copies, or scores samples. `brief` takes fewer references, and no adherence."""
 
-    The extractor loads at once, so that a run that cannot get it stops before it trains.
-    """
+    def __init__(self, dataset: Dataset, extractor: str, device: torch.device, brief: bool = False) -> None:
+        self._dataset, self._extractor, self._device, self._brief = dataset, extractor, device, brief
+        self._watch = CopyWatch(dataset, device)
+        self._evaluator: Evaluator | None = None
 
-    def __init__(self, model: Model, dataset: Dataset, count: int, extractor: str, device: torch.device) -> None:
-        if count and not isinstance(model, PictureModel):
-            raise UserError(f"evaluate.count= is for models that draw from seeds. A {model.family} run scores itself.")
-        self._count, self._watch = count, CopyWatch(dataset)
-        self._evaluator = Evaluator(dataset, Extractor(extractor, device, "evaluate.extractor")) if count else None
-
-    def __call__(self, model: Model, previews: Tensor) -> dict[str, object]:
-        if not isinstance(model, PictureModel):
-            return {}
-        scores = score(model, self._evaluator, self._count, {}).scores if self._evaluator else self._watch(previews)
+    def watch(self, previews: Tensor) -> Values:
+        scores = self._watch(previews)
         return {**scores, "memorising": memorises(scores["copies"])}
+
+    def load(self) -> Evaluator:
+        if self._brief and len(self._dataset.own) < _BRIEF_LEAST:
+            raise UserError(f"An FD against fewer than {_BRIEF_LEAST} pictures would mean little.")
+        if not self._evaluator:
+            extractor = Extractor(self._extractor, self._device, "evaluate.extractor")
+            references = _BRIEF_REFERENCES if self._brief else _REFERENCES
+            self._evaluator = Evaluator(self._dataset, extractor, references, self._watch)
+        return self._evaluator
+
+    def prepare(self, count: int) -> None:
+        """Do what only the first score of that count needs."""
+        with _untuned():
+            self.load().baseline(count)
+
+    def __call__(self, model: PictureModel, count: int) -> Values:
+        with _untuned():
+            batches, sampling = _samples(model, evaluator := self.load(), count, {})
+            scores = evaluator.scores(batches, count, model.prompted and not self._brief)
+        scores["method"]["sampling"] = sampling
+        return {**scores, "memorising": memorises(scores["copies"], scores["copies_real"])}
+
+
+@contextlib.contextmanager
+def _untuned() -> Iterator[None]:
+    """Training lets cuDNN try out its kernels for each new shape. A few batches would not win that time back."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before

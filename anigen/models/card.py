@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from anigen.models.base import Model
 from anigen.models.pictures import PictureModel
-from anigen.models.provenance import Provenance
+from anigen.models.provenance import Provenance, shown_fd
 from anigen.runtime.files import digest, printable
 from anigen.runtime.settings import sides
 
@@ -106,10 +107,15 @@ Trained on the {provenance.pictures:,} pictures of the dataset "{provenance.data
 `anigen evaluate` gives a full report."""
 
 
-def _scores(scores: Mapping[str, object]) -> str:
+def _scores(scores: Mapping[str, Any]) -> str:
     if not scores:
         return "The run was interrupted here, and these weights were not scored."
-    return f"```yaml\n{yaml.safe_dump(dict(scores), sort_keys=False)}```"
+    table = f"```yaml\n{yaml.safe_dump(dict(scores), sort_keys=False)}```"
+    if "fd" not in scores:
+        return table
+    method = scores["method"]
+    against = f"{method['references']:,} {'held-out' if method.get('held_out') else 'training'} pictures"
+    return f"{shown_fd(scores)}, for {method['samples']:,} samples against {against}.\n\n{table}"
 
 
 def _tags(model: Model) -> str:

@@ -1,6 +1,7 @@
 """Where a model's weights came from, as its export records it."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import ConfigDict
 
@@ -28,3 +29,14 @@ class Provenance(Settings):
     trigger: str | None = None  # the tags that every picture of the dataset was given
     scores: Values = {}  # noqa: RUF012
     hash: str = ""  # of the weights
+
+
+def shown_fd(scores: Mapping[str, Any]) -> str:
+    return f"FD {scores['fd']:.1f}{beside_real(scores)}"
+
+
+def beside_real(scores: Mapping[str, Any]) -> str:
+    """What follows an FD wherever it is shown: that of real pictures at the same counts."""
+    if scores.get("fd_real") is None:
+        return ""
+    return f" (real pictures: {'about ' * bool(scores.get('fd_real_estimated'))}{scores['fd_real']:.1f})"

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anigen.pretrained import hub
+from anigen.runtime.errors import UserError
 
 _SIDE = 224
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
@@ -16,7 +17,10 @@ class Extractor:
     """`name` is a DINOv2 model on the Hugging Face Hub, or a folder that holds one."""
 
     def __init__(self, name: str, device: torch.device, setting: str = "extractor") -> None:
-        network = hub.network("Dinov2Model", name, setting)
+        try:  # asking the Hub for a newer copy takes seconds, and far longer without a network
+            network = hub.network("Dinov2Model", name, setting, local_files_only=True)
+        except UserError:
+            network = hub.network("Dinov2Model", name, setting)
         self.name, self.device = name, device
         self._dtype = torch.float16 if device.type == "cuda" else torch.float32
         self._network = network.to(device, self._dtype).eval().requires_grad_(False)

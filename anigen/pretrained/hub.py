@@ -46,9 +46,9 @@ def load(kind: str, name: str, setting: str, **options: object) -> Any:
         ) from None
 
 
-def network(kind: str, name: str, setting: str) -> Any:
+def network(kind: str, name: str, setting: str, **options: object) -> Any:
     """`load`, refusing a file that lacks some of the weights, which transformers would fill with random numbers."""
-    loaded, report = load(kind, name, setting, use_safetensors=True, output_loading_info=True)
+    loaded, report = load(kind, name, setting, use_safetensors=True, output_loading_info=True, **options)
     if report["missing_keys"]:
         raise UserError(f"{setting}={name} is not a {kind}. Give {setting}= the Hub name or the folder of one.")
     return loaded

@@ -49,6 +49,7 @@ class Identity(TypedDict):
     vocabulary: dict[str, int]
     dataset: str  # its contents
     pruned: NotRequired[int]  # the dataset's own count of exclusions
+    held_out: NotRequired[dict[str, int]]  # keys, each with the sample that it was when it was last seen
 
 
 class Checkpoint(Identity):

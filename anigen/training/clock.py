@@ -11,6 +11,7 @@ class Clock:
     minutes_budget: float | None
     images: int = 0
     seconds: float = 0.0
+    stopped: str | None = None  # why the run ended before its budget
     _since: float = 0.0
 
     @property
@@ -19,7 +20,12 @@ class Clock:
 
     @property
     def finished(self) -> bool:
-        return self.images_left <= 0 or self.seconds_left <= 0
+        return self.images_left <= 0 or self.seconds_left <= 0 or bool(self.stopped)
+
+    @property
+    def expected_seconds(self) -> float:
+        """Of training in all, if the budget is spent at the speed so far."""
+        return self.seconds + max(0, min(self.seconds_left, self.images_left * self.seconds / self.images))
 
     @property
     def images_left(self) -> float:

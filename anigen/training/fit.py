@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import logging
 import os
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +17,6 @@ from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvir
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities import rank_zero_only
 
-from anigen.metrics.scoring import SnapshotScorer
 from anigen.runtime import console, devices
 from anigen.runtime.errors import UserError
 from anigen.runtime.settings import counted
@@ -26,6 +26,7 @@ from anigen.training.callbacks.progress import ProgressCallback
 from anigen.training.callbacks.pruning import PruningCallback
 from anigen.training.callbacks.snapshots import Snapshots
 from anigen.training.checkpoint import Identity
+from anigen.training.judge import Judge
 from anigen.training.loop import TrainingLoop
 from anigen.training.run import Run
 from anigen.training.settings import Trainer, Training
@@ -70,7 +71,7 @@ def fit(
     run: Run,
     device: torch.device,
     identity: Identity,
-    scorer: SnapshotScorer | None,
+    judge: Judge | None,
     callbacks: Sequence[pl.Callback] = (),
 ) -> str:
     """Train until the budget is spent, and return a prompt to try. A signal saves the run and ends the process."""
@@ -78,7 +79,7 @@ def fit(
     first = is_first_rank(settings)
     logger = wandb_logger(settings, run.folder, identity["id"]) if first else None
     metrics = MetricsLog(run, clock.kimg, logger) if first else None
-    snapshots = Snapshots(loop, run, metrics, scorer) if metrics and scorer else None
+    snapshots = Snapshots(loop, run, metrics, judge) if metrics and judge else None
     progress = ProgressCallback(loop, metrics)
     checkpoints = CheckpointCallback(loop, run, identity, progress, snapshots)
     try:
@@ -88,7 +89,7 @@ def fit(
                 _trainer(settings, device, [*own, *callbacks], logger).fit(loop)
             elif snapshots and not run.snapshot(clock.images).exists():  # killed just after its last checkpoint
                 loop.to(device)
-                snapshots.take()
+                snapshots.take(time.perf_counter(), last=True)
     finally:
         checkpoints.release_signals()
         loop.close()

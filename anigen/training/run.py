@@ -12,6 +12,7 @@ from anigen.runtime.files import LOCK, starts_with, write_text
 from anigen.runtime.settings import Values
 
 _HEADER = "# Written by anigen, as a record: the checkpoint holds the settings that the run continues with.\n"
+_TAKEN = re.compile(r"\d{6,}\.\d{3}$")  # a snapshot's name, as opposed to a copy's
 _is_record = starts_with(_HEADER.strip().encode())
 
 
@@ -35,6 +36,10 @@ class Run:
     @property
     def best(self) -> Path:
         return self.folder / "checkpoints" / "best.safetensors"
+
+    @property
+    def scoreboard(self) -> Path:
+        return self.folder / "checkpoints" / "scores.json"
 
     @property
     def export(self) -> Path:
@@ -105,7 +110,9 @@ class Run:
         return {_short(path.stem): path for path in sorted(self.checkpoint.parent.glob("[0-9]*.safetensors"))}
 
     def weights(self, checkpoint: str | None = None) -> Path:
-        """The export or, by name, a snapshot: `best`, its kimg, or its file. Whole kimg suffice if unambiguous."""
+        """The export or, by name, a snapshot: `best`, `last`, its file, or its kimg, whole if that is unambiguous."""
+        if checkpoint == "last" and (taken := [path for path in self.snapshots().values() if _TAKEN.match(path.stem)]):
+            return taken[-1]
         if checkpoint in (None, "last"):
             # Users also name an export's file, or its folder.
             if found := [path for path in (self.folder, self.export, self.folder / self.export.name) if path.is_file()]:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import pytorch_lightning as pl
 import torch
 
-from anigen.metrics.scoring import SnapshotScorer
-from anigen.models import registry
+from anigen.models import export, registry
 from anigen.models.base import Example
 from anigen.models.capabilities import Discriminates
+from anigen.models.pictures import PictureModel
+from anigen.models.provenance import shown_fd
 from anigen.runtime import cache, console, devices
 from anigen.runtime.errors import UserError
 from anigen.runtime.files import locked, user_path
@@ -20,6 +21,7 @@ from anigen.runtime.isolation import isolated
 from anigen.runtime.settings import counted, sides
 from anigen.training import checkpoint, locations, starting
 from anigen.training.fit import choose_mode, fit, is_first_rank
+from anigen.training.judge import Judge, standing_verdict
 from anigen.training.loop import TrainingLoop
 from anigen.training.recipe import Recipe, Shardable
 from anigen.training.run import Run
@@ -57,20 +59,30 @@ def run_training(settings: Training, given: Collection[str], callbacks: Sequence
             return Outcome(run, None)
         if loop.recipe.mode.compiled:
             cache.use_compiled()
-        scorer, model, clock, evaluate = None, loop.recipe.model, loop.clock, loop.settings.evaluate
+        judge, model, clock = None, loop.recipe.model, loop.clock
         if first:
-            scorer = SnapshotScorer(model, loop.dataset, evaluate.count, evaluate.extractor, device)
+            judge = Judge(loop, run, device)
             run.write_config(identity["settings"])
             stack.enter_context(console.shown(run.folder / "train.log"))
         log.info(_overview(loop, run, device))
-        if clock.finished:
+        if clock.finished and not clock.stopped:
             log.info("This run has spent its budget. A larger kimg= or minutes= extends it.")
-        prompt = fit(loop, run, device, identity, scorer, callbacks)
+        prompt = fit(loop, run, device, identity, judge, callbacks)
         log.info(
             f"Trained for {clock.kimg:g} kimg, in {clock.seconds / 60:.1f} minutes. The latest grid is "
             f"{run.preview(clock.images)}, laid out like {run.reals.name}."
         )
+        if clock.stopped:
+            log.info(f"The run ended early, because {clock.stopped}. Giving kimg= or minutes= extends it.")
+        if first:
+            _report_export(run, clock.kimg)
     return Outcome(run, model.example(prompt) if first else None)
+
+
+def _report_export(run: Run, kimg: float) -> None:
+    if run.export.exists() and "fd" in (chosen := export.describe(run.export).provenance).scores:
+        earlier = " checkpoint=last picks the latest." * (chosen.kimg != kimg)
+        log.info(f"The export is the snapshot at {chosen.kimg:g} kimg, with {shown_fd(chosen.scores)}.{earlier}")
 
 
 def _prepared(
@@ -83,6 +95,7 @@ def _prepared(
             starting.check_unused(asked, run)
         settings, dataset, model = starting.start(asked, device)
     _check_shares(settings, device)
+    held_out = starting.hold_out(settings, dataset, saved)
     if settings.prune.rounds and not isinstance(model, Discriminates):
         raise UserError(f"prune=rounds ranks with a discriminator, and a {model.family} model has none.")
     if not settings.prune.rounds and asked.prune != Pruning():
@@ -103,12 +116,14 @@ def _prepared(
         loop.previews()  # or it says why not
     if saved:
         loop.restore(saved["progress"])
+        loop.clock.stopped = standing_verdict(run, settings, loop.clock.images)
     return loop, {
         "id": saved["id"] if saved else uuid.uuid4().hex[:12],
         "settings": locations.anchored(settings.model_dump(mode="json")),
         "vocabulary": model.vocabulary.counts,
         "dataset": dataset.contents,
         "pruned": pruned,
+        "held_out": held_out,
     }
 
 
@@ -116,6 +131,7 @@ def _overview(loop: TrainingLoop, run: Run, device: torch.device) -> str:
     settings, dataset, model, ranks = loop.settings, loop.dataset, loop.recipe.model, loop.settings.trainer.ranks
     budgets = [f"{settings.kimg:g} kimg"] if settings.kimg else []
     budgets += [counted(settings.minutes, "minute")] if settings.minutes else []
+    scored = isinstance(model, PictureModel) and (settings.evaluate.count or settings.evaluate.is_paced(device.type))
     return (
         f"Run     {run.folder}{f', continuing from {loop.clock.kimg:g} kimg' if loop.clock.images else ''}\n"
         f"Data    {counted(len(dataset.kept), 'picture')} at {sides(dataset.resolution)}, "
@@ -125,6 +141,7 @@ def _overview(loop: TrainingLoop, run: Run, device: torch.device) -> str:
         f"Model   {settings.model['family']}, {model.parameter_count / 1e6:.1f}M parameters\n"
         f"Device  {f'{ranks} x ' * (ranks > 1)}{devices.describe(device)}: {loop.recipe.mode}\n"
         f"Budget  {' or '.join(budgets)}, in batches of {settings.batch}"
+        f"{'; less if it stops improving or memorises' if scored and settings.early_stop else ''}"
     )
 
 

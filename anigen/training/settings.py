@@ -15,9 +15,12 @@ from anigen.training import locations
 DEFAULT_RECIPE = "diffusion"
 _FIXED = (
     *("init", "checkpoint", "size", "resolution", "random_crop", "zoom", "batch", "seed", "trigger"),
-    *("model", "data.mix", "data.balance"),
+    *("model", "data.mix", "data.balance", "evaluate.held_out"),
 )
 BUDGETS = "kimg", "minutes"  # giving either replaces both
+# What a run did before it stored these settings.
+_WHERE_NOT_STORED = {"early_stop": False, "keep_snapshots": 0, "evaluate.held_out": 0}
+_KEPT_SNAPSHOTS = 12
 # These describe one command or one machine, so a run does not remember them.
 _OF_THE_MOMENT = "run", "dry_run", "trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.shard"
 
@@ -97,17 +100,24 @@ class Logger(Settings):
 
 
 class Evaluate(Settings):
-    count: NonNegativeInt = 0
-    """Samples that score each snapshot, such as 2048; the lowest FD is kept as `best`."""
+    count: NonNegativeInt | Literal["auto"] | None = None
+    """Samples that score each snapshot, such as 2048, or 0 for none. With auto, the default on a GPU, the count and
+    the schedule keep scoring under 5% of the training time."""
+    held_out: NonNegativeInt | None = None
+    """Pictures that are kept out of training, to score against. Where the count is auto, a tenth of a dataset of
+    1,000 or more, up to 1,024; otherwise none."""
     extractor: str = DINOV2
     """A DINOv2 model on the Hub, or a folder that holds one."""
 
     @field_validator("count")
     @classmethod
-    def _check_count(cls, count: int) -> int:
+    def _check_count(cls, count: object) -> object:
         if count == 1:
             raise ValueError("give at least 2 samples, or 0 for no evaluation")
         return count
+
+    def is_paced(self, device: str) -> bool:
+        return self.count == "auto" or (self.count is None and device != "cpu")
 
 
 class Pruning(Settings):
@@ -131,7 +141,7 @@ class Training(Settings):
     init: UserPath | None = None
     """A run or an export to fine-tune."""
     checkpoint: str | None = None
-    """Which snapshot of `init`: best, or its kimg."""
+    """Which snapshot of `init`: best, last, or its kimg."""
     trigger: str | None = None
     """A tag for every picture of data.path, such as "my style", with which a prompt then asks for them."""
     previews: tuple[str, ...] = ()
@@ -140,6 +150,8 @@ class Training(Settings):
     """Stop after this many thousand images in all."""
     minutes: PositiveFloat | None = None
     """Stop after this much training in all."""
+    early_stop: bool | None = None
+    """End a scored run once it no longer improves, or memorises; by default unless kimg or minutes is given."""
     size: Size | None = None
     """tiny, small or base; tiny on a CPU, else base."""
     resolution: Resolution | None = None
@@ -155,13 +167,15 @@ class Training(Settings):
     dry_run: bool = False
     """Only say what would be trained."""
     rank_by: str | None = None
-    """In a sweep, the column of metrics.csv that ranks the jobs: fd, else psnr, else loss."""
+    """In a sweep, the column of metrics.csv that ranks the jobs; by default their exports' FD, else psnr."""
     log_steps: PositiveInt = 50
     """Steps between rows of metrics.csv."""
     save_minutes: PositiveFloat = 5
     """Minutes between checkpoints; each snapshot saves one too."""
     snapshot_kimg: PositiveFloat | None = None
     """Between snapshots; by default after 0.5, 1, 2, 3, 5, 10, 20 and 30 minutes, then hourly."""
+    keep_snapshots: Annotated[int, Field(ge=3)] | Literal[0] | None = None
+    """Snapshots and grids are thinned to this many, or 0 keeps all; by default 12, or all with snapshot_kimg."""
     data: Data = Data()
     model: Values = {}  # noqa: RUF012
     """The recipe's name as `family`, and its settings, which its own config describes."""
@@ -184,11 +198,20 @@ class Training(Settings):
             return prompts
         return [prompt.strip() for prompt in prompts.split("|")] if prompts else []
 
+    @property
+    def budget(self) -> tuple[float | None, float | None]:
+        return self.kimg, self.minutes
+
+    @property
+    def snapshots_kept(self) -> int:
+        usual = 0 if self.snapshot_kimg else _KEPT_SNAPSHOTS
+        return usual if self.keep_snapshots is None else self.keep_snapshots
+
     def continuing(self, stored: Values, given: Collection[str]) -> "Training":
         """The settings of the run that these continue, changed by those that were `given`, which are dotted names."""
         typed = self.model_dump(mode="json")
         before, placed = (
-            flatten(stored),
+            _WHERE_NOT_STORED | flatten(stored),
             flatten(locations.anchored(typed | {"model": {"family": stored["model"]["family"], **self.model}})),
         )
         changes = {
@@ -207,6 +230,8 @@ class Training(Settings):
             )
         changes = {name: value for name, value in changes.items() if not _among(name, (*_FIXED, *BUDGETS))}
         changes |= {name: typed[name] for name in BUDGETS if self.kimg or self.minutes}
+        if self.kimg or self.minutes:
+            changes["early_stop"] = bool(self.early_stop)
         changes["data.path"] = self.data.path or before["data.path"]
         return Training.parse(nested(before | changes))
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 import torch
 
+from anigen.data.loading import holding_out
 from anigen.data.loading.dataset import Dataset
 from anigen.data.loading.opening import BUILT_IN
 from anigen.data.metadata.tags import Vocabulary, split
@@ -59,6 +60,7 @@ def start(settings: Training, device: torch.device) -> tuple[Training, Dataset, 
         "batch": settings.batch or plan.batch,
         "model": {"family": name, **plan.config.model_dump(mode="json")},
         "data": settings.data.model_copy(update={"path": path}),
+        "early_stop": not any(settings.budget) if settings.early_stop is None else settings.early_stop,
     }
     if not settings.kimg and not settings.minutes:
         chosen |= {"minutes": _DEMO_MINUTES} if path in BUILT_IN else {"kimg": plan.kimg}
@@ -69,6 +71,7 @@ def start(settings: Training, device: torch.device) -> tuple[Training, Dataset, 
     torch.default_generator.manual_seed(settings.seed)
     model = recipe.model_class(plan.config, dataset.resolution, vocabulary)
     _check_trigger(settings, model)
+    chosen["evaluate"] = settings.evaluate.model_copy(update={"held_out": _held_out(settings, dataset, model, device)})
     if init:
         model.initialise_from(init)
     else:
@@ -83,6 +86,25 @@ def _check_trigger(settings: Training, model: Model) -> None:
             f'trigger="{settings.trigger}" tags the pictures, and this {model.family} model would not take that tag. '
             f"Leave it out{', or set model.conditional=true' * could}."
         )
+
+
+def _held_out(settings: Training, dataset: Dataset, model: Model, device: torch.device) -> int:
+    evaluate, draws = settings.evaluate, isinstance(model, PictureModel)
+    if evaluate.held_out and not draws:
+        raise UserError(f"evaluate.held_out= is for models that draw from seeds. A {model.family} run scores itself.")
+    if evaluate.held_out is not None:
+        return evaluate.held_out
+    return holding_out.usual_count(dataset) if draws and evaluate.is_paced(device.type) else 0
+
+
+def hold_out(settings: Training, dataset: Dataset, saved: Checkpoint | None) -> dict[str, int]:
+    """The keys of the pictures that the run never trains on. They are chosen once, so new pictures all train."""
+    keys = saved.get("held_out", {}) if saved else holding_out.choose(dataset, settings.evaluate.held_out or 0)
+    found = dataset.find(keys)
+    dataset.withheld = frozenset(found.values())
+    if found and not len(dataset.kept):
+        raise UserError(f"Every picture that is left in {dataset.name} is held out. Use init= and another run=.")
+    return keys | found
 
 
 def check_unused(settings: Training, run: Run) -> None:

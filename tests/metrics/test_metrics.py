@@ -6,7 +6,6 @@ import pytest
 import torch
 from PIL import Image
 
-import anigen
 from anigen.data.loading.opening import open_dataset
 from anigen.metrics import distribution
 from anigen.metrics.evaluation import Evaluator
@@ -15,6 +14,7 @@ from anigen.metrics.scoring import SnapshotScorer
 from anigen.models import export
 from anigen.pretrained.features import Extractor
 from tests.support.helpers import command, refused, table, train, write_drawings
+from tests.support.scripted import script_scores
 
 CPU = torch.device("cpu")
 
@@ -53,16 +53,33 @@ def test_neighbours_are_found_across_chunks_and_mirrors():
     assert 15 not in find_neighbours(queries, chunks, exclude=torch.tensor([-1, 15])).samples[1]
 
 
-def test_copies_are_called_memorising_and_new_pictures_or_a_blur_are_not(dataset, trained, caplog):
-    model = anigen.load(trained)
-    judge = SnapshotScorer(model, open_dataset(str(dataset)), 0, "", CPU)
+def test_copies_are_called_memorising_and_new_pictures_or_a_blur_are_not(dataset, caplog):
+    judge = SnapshotScorer(open_dataset(str(dataset)), "", CPU).watch
     seen, unseen = pictures_of(dataset), pictures_of(write_drawings(Path("unseen"), 20, first=500))
-    assert not judge(model, seen.float().mean(0, keepdim=True).byte())["memorising"]
-    assert not judge(model, unseen)["memorising"]
+    assert not judge(seen.float().mean(0, keepdim=True).byte())["memorising"]
+    assert not judge(unseen)["memorising"]
     assert "memorising" not in caplog.text
-    scores = judge(model, torch.cat([unseen[:12], seen[:4].flip(3).clamp(10, 245)]))
+    scores = judge(torch.cat([unseen[:12], seen[:4].flip(3).clamp(10, 245)]))
     assert (scores["copies"], scores["memorising"]) == (0.25, True)
     assert "memorising: 25%" in caplog.text
+
+
+def spread(count):
+    """Features of which a few hold most of the variance."""
+    return torch.randn(count, 48) / torch.arange(1, 49).sqrt()
+
+
+@pytest.mark.parametrize("count", [24, 400])
+def test_the_noise_of_fd_is_within_a_factor_of_two_of_its_spread(count):
+    real, draws = spread(100), [0.8 * spread(count) + 0.1 for _ in range(60)]
+    seen = torch.tensor([distribution.frechet_distance(real, fake) for fake in draws]).std()
+    assert 0.5 < sum(distribution.frechet_noise(real, fake) for fake in draws[:10]) / 10 / seen < 2
+
+
+@pytest.mark.parametrize(("references", "samples"), [(32, 256), (600, 400), (600, 64)])
+def test_the_floor_from_too_few_pictures_is_near_that_from_enough(references, samples):
+    true = sum(distribution.frechet_distance(spread(references), spread(samples)) for _ in range(20)) / 20
+    assert distribution.frechet_floor(spread(references), references, samples) == pytest.approx(true, rel=0.2)
 
 
 def test_real_pictures_score_better_than_noise(dataset, extractor):
@@ -87,8 +104,7 @@ def test_evaluate_records_its_method_and_keeps_other_reports(trained, extractor)
 
 @pytest.mark.slow
 def test_a_run_keeps_its_best_snapshot_across_a_resume(dataset, extractor, monkeypatch):
-    scripted = iter([30.0, 10.0, 20.0])
-    monkeypatch.setattr(distribution, "frechet_distance", lambda *_: next(scripted))
+    script_scores(monkeypatch, [30, 10, 20])
     for kimg in (0.016, 0.024):
         run = train(dataset, "run", kimg=kimg, snapshot_kimg=0.008, evaluate__count=4, evaluate__extractor=extractor)
     assert [float(row["fd"]) for row in table(run / "metrics.csv") if row["fd"]] == [30, 10, 20]

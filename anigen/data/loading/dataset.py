@@ -72,6 +72,7 @@ class Dataset:
     resolution: tuple[int, int]  # (width, height) at which pictures are read
     checked: bool  # every picture decoded when it was packed, so one that fails now means a damaged shard
     excluded: frozenset[int] = frozenset()  # from training; evaluation still compares with all samples
+    withheld: frozenset[int] = frozenset()  # by a run, which scores its snapshots against them
     clips: Table = field(default_factory=lambda: NONE)  # which pictures form clips, if any do
     parts: Sequence[tuple[int, float]] = ()  # of a mix: where each dataset ends, and its share of training
     built_in: bool = False
@@ -109,22 +110,27 @@ class Dataset:
 
     @property
     def kept(self) -> NDArray[np.uint32]:
-        """The samples that training takes: neither excluded nor in a held-out clip."""
+        """The samples that training takes: neither excluded nor held out."""
         return np.delete(np.arange(len(self), dtype=np.uint32), [*self.excluded, *self.held_out.tolist()])
 
     @property
     def held_out(self) -> NDArray[np.int64]:
-        return frames_of(self.clips[self.clips["held_out"]])
+        return np.append(frames_of(self.clips[self.clips["held_out"]]), np.array(sorted(self.withheld), np.int64))
+
+    @property
+    def own(self) -> range:
+        """All samples or, in a mix, those of the main dataset."""
+        return range(self.parts[0][0] if self.parts else len(self))
 
     def exclude(self, keys: Mapping[str, int]) -> None:
         self.excluded |= set(self.find(keys).values())
 
     def find(self, keys: Mapping[str, int]) -> dict[str, int]:
         """The samples of those keys that are here. Each key comes with a guess, which saves a search if it is right."""
-        if all(guess < len(self) for guess in keys.values()) and self._map(self.key, keys.values()) == list(keys):
+        if all(guess < len(self) for guess in keys.values()) and self.keys(keys.values()) == list(keys):
             return dict(keys)
         parts = itertools.batched(range(len(self)), _SEARCHED)
-        return {key: i for part in parts for i, key in zip(part, self._map(self.key, part), strict=True) if key in keys}
+        return {key: i for part in parts for i, key in zip(part, self.keys(part), strict=True) if key in keys}
 
     def _map[Result](self, read: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
         """`map`, on threads where the shards are remote."""
@@ -141,6 +147,9 @@ class Dataset:
         return (
             self.shards[int(shard)].read(offset - tarfile.BLOCKSIZE, tarfile.LENGTH_NAME).rpartition(b".")[0].decode()
         )
+
+    def keys(self, samples: Iterable[int]) -> list[str]:
+        return self._map(self.key, samples)
 
     def identity(self, i: int) -> tuple[str, str]:
         """The sample's key and source."""

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from types import FrameType
 from typing import Any
 
@@ -56,17 +57,19 @@ class CheckpointCallback(pl.Callback):
         loop, clock = self._loop, self._loop.clock
         snapshot = self._snapshots_due() > self._snapshot_number
         save = clock.seconds - self._saved_at >= 60 * loop.settings.save_minutes
-        due = [self.signal, int(clock.finished), int(snapshot), int(save)]
+        extra = bool(self._snapshots and self._snapshots.wanted())
+        due = [self.signal, int(clock.finished), int(snapshot), int(extra), int(save)]
         if trainer.world_size > 1:
             if loop.steps_taken % _AGREE_STEPS and clock.images_left > 0:
                 return
             due = loop.all_gather(torch.tensor(due)).amax(0).tolist()  # type: ignore[union-attr]
         if not any(due):
             return
-        stopped_by, finished, snapshot_due = due[:3]
+        stopped_by, finished, snapshot_due, extra_due = due[:4]
         self.signal = self.signal or stopped_by
-        self._save(snapshot=bool(stopped_by or finished or snapshot_due))
-        trainer.should_stop = bool(stopped_by or finished)
+        usual = bool(stopped_by or finished or snapshot_due)
+        self._save(snapshot=usual or bool(extra_due), last=bool(finished), extra=not usual)
+        trainer.should_stop = bool(stopped_by or finished or clock.stopped)
 
     def _notice(self, number: int, _: FrameType | None) -> None:
         """Stop after this step. Before the first there is nothing to save, and a second Ctrl-C stops at once."""
@@ -81,9 +84,10 @@ class CheckpointCallback(pl.Callback):
         minutes = clock.seconds / 60
         return sum(minutes >= mark for mark in _SNAPSHOT_MINUTES) + int(minutes // 60)
 
-    def _save(self, snapshot: bool) -> None:
+    def _save(self, snapshot: bool, last: bool, extra: bool) -> None:
         loop, clock = self._loop, self._loop.clock
         devices.synchronize(loop.device)
+        began = time.perf_counter()
         self._progress.record(reset=False)
         self._progress.clear()
         progress = loop.progress()
@@ -92,7 +96,7 @@ class CheckpointCallback(pl.Callback):
         if self._snapshots:
             checkpoint.save(self._run.checkpoint, self._identity, progress)
             if snapshot:
-                self._snapshots.take(scored=not self.signal)  # scoring can take minutes
-        loop.trainer.strategy.barrier()
+                self._snapshots.take(began, last, extra, scored=not self.signal)  # scoring can take minutes
+        clock.stopped = loop.trainer.strategy.broadcast(clock.stopped)  # for which the other ranks wait
         self._saved_at, self._snapshot_number = clock.seconds, self._snapshots_due()
         clock.resume()

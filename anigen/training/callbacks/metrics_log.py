@@ -17,6 +17,8 @@ from anigen.training.run import Run
 from anigen.training.settings import Training
 
 _CLOCK = ("kimg", "seconds")
+_UNPLOTTED = (*_CLOCK, "scoring_seconds", "snapshot_seconds", "fd_noise", "fd_samples")
+_REAL = "_real"  # ends the name of what real pictures score, which is drawn beside the model's
 _CURVE_POINTS = 500
 
 
@@ -50,7 +52,7 @@ class MetricsLog:
         from matplotlib.figure import Figure
 
         rows = [*self._run.metrics(), *self._unwritten]
-        if not (names := [name for name in _columns(rows) if name not in _CLOCK]):
+        if not (names := [name for name in _columns(rows) if name not in _UNPLOTTED and not name.endswith(_REAL)]):
             return
         across = min(3, len(names))
         down = -(-len(names) // across)
@@ -62,6 +64,9 @@ class MetricsLog:
             ).T
             axes = figure.add_subplot(down, across, i + 1, title=name, xlabel="kimg")
             axes.plot(kimg, values, marker="." if len(kimg) < 30 else None)
+            if reals := [(row["kimg"], row[name + _REAL]) for row in rows if name + _REAL in row]:
+                axes.plot(*np.array(reals).T, "--", marker="_", color="grey", label="real pictures")
+                axes.legend()
             axes.set_yscale("log" if values.max() > 4 * values.min() > 0 else "linear")
             axes.grid(alpha=0.3, which="both")
         with atomic(self._run.folder / "curves.png") as file:
