@@ -96,6 +96,8 @@ class Sampling(Settings):
     """How hard to steer away from an early snapshot of the model, which needs no prompt; 1 is not at all."""
     interval: tuple[NonNegativeFloat, NonNegativeFloat] = (0.3, 1000)
     """The noise levels, as noise over signal, at which both kinds of guidance act."""
+    strength: float | None = Field(None, gt=0, le=1)
+    """With image=: how much to redraw, up to 1, which keeps nothing. By default 0.6, or 1 inside a mask."""
     view: tuple[Probability, Probability, Annotated[float, Field(ge=1, le=64)]] = WHOLE
     """With model.geometry: a crop's x and y, from 0 to 1, and its zoom."""
     text_encoder: str | None = Field(None, exclude=True)  # a path, which pictures should not record
@@ -111,8 +113,8 @@ class Sampling(Settings):
 
     @model_serializer(mode="wrap")
     def _as_recorded(self, dump: Callable[[Self], Values]) -> Values:
-        """A model without a guide records no autoguidance, so its scores compare with those that it had before."""
-        return {name: value for name, value in dump(self).items() if name != "autoguidance" or value is not None}
+        """Options that do not apply are not recorded, so an older model's scores compare with those that it had."""
+        return {name: value for name, value in dump(self).items() if value is not None}
 
 
 def carried_sampling(changes: Values) -> Values:

@@ -7,18 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from anigen.data.imaging.tensors import to_pictures
-from anigen.data.metadata.tags import Vocabulary, split
-from anigen.diffusion import conditioning, guidance, sampling, to_diffusers
+from anigen.data.metadata.tags import Vocabulary
+from anigen.diffusion import conditioning, guidance, sampling, to_diffusers, weighting
 from anigen.diffusion.codec import Codec, PixelCodec
 from anigen.diffusion.config import WHOLE, Config, Sampling
 from anigen.diffusion.denoiser import Denoiser
 from anigen.diffusion.process import Level, NoiseProcess, cosine_log_snr
-from anigen.diffusion.repainting import Canvas, Known
+from anigen.diffusion.repainting import Canvas, Known, Source, WholePicture
 from anigen.models.base import Model
 from anigen.models.pictures import AnyPicture, PictureModel, Prompts, as_picture
 from anigen.models.seeds import Seeds
@@ -28,6 +29,7 @@ from anigen.runtime.errors import UserError
 from anigen.runtime.graphs import GraphCache
 
 _RESAMPLES = 3  # at each level, when repainting
+_STRENGTH = 0.6  # without a mask
 _USUAL_BATCH, _USUAL_PIXELS = {"cpu": 1, "cuda": 16, "mps": 4}, 2**20  # at most, of each
 
 
@@ -100,7 +102,7 @@ class DiffusionModel(PictureModel):
         return bool(self.config.text) or super().knows(tag)
 
     def parse(self, prompt: str) -> list[str]:
-        return split(prompt) if self.config.text else super().parse(prompt)
+        return weighting.parse_text(prompt) if self.config.text else weighting.parse_tags(prompt, self.vocabulary)
 
     def text_encoder(self, name: str | None = None) -> TextEncoder:
         """The one that it trained with. It is no part of the model's weights."""
@@ -114,15 +116,23 @@ class DiffusionModel(PictureModel):
     def conditions(self, tags: Sequence[Sequence[str]], encoder: str | None = None) -> Tensor:
         """The prompts as the denoiser takes them, (B, P)."""
         if not self.config.text:
-            return torch.from_numpy(self.vocabulary.encode(tags)).float().to(self.device)
-        texts = [", ".join(each) for each in tags]
-        known = {text: self.text_encoder(encoder).cached(text) for text in set(texts) if text}
-        rows = [known.get(text, torch.zeros(self.config.text_width)) for text in texts]
-        return conditioning.standardised(torch.stack(rows).to(self.device), self.text_mean, self.text_spread)
+            rows = np.zeros((len(tags), len(self.vocabulary)), np.float32)
+            for row, each in zip(rows, tags, strict=True):
+                weights = weighting.tag_weights(each, self.vocabulary)
+                row[list(weights)] = list(weights.values())
+            return torch.from_numpy(rows).to(self.device)
+        return torch.stack([self._embedded(weighting.text_weights(each), encoder) for each in tags])
+
+    def _embedded(self, shares: Mapping[str, float], encoder: str | None) -> Tensor:
+        total = torch.zeros_like(self.text_mean)
+        for text, share in shares.items():
+            embedding = self.text_encoder(encoder).cached(text)[None].to(self.device)
+            total += share * conditioning.standardised(embedding, self.text_mean, self.text_spread)[0]
+        return total
 
     def _condition_key(self, tags: Sequence[str]) -> object:
         """Equal for prompts with equal conditions. Comparing the conditions themselves would wait for the device."""
-        return ", ".join(tags) if self.config.text else {tag for tag in tags if tag in self.vocabulary.ids}
+        return weighting.text_weights(tags) if self.config.text else weighting.tag_weights(tags, self.vocabulary)
 
     def portable(self, kind: str, options: Mapping[str, object]) -> dict[str, bytes]:
         copy = Sampling.parse(options).text_encoder
@@ -137,10 +147,24 @@ class DiffusionModel(PictureModel):
         return to_diffusers.is_our_folder(path)
 
     def repaint(
-        self, picture: AnyPicture, mask: AnyPicture, prompt: Prompts = "", seeds: Seeds | None = None, **options: Any
+        self,
+        picture: AnyPicture,
+        mask: AnyPicture | None = None,
+        prompt: Prompts = "",
+        seeds: Seeds | None = None,
+        **options: Any,
     ) -> Iterator[Image.Image]:
-        """For each seed, the picture with what is white in the mask drawn anew. Both are paths or pictures."""
-        canvas = Canvas(as_picture(picture, "picture"), as_picture(mask, "mask"), self.resolution)
+        """For each seed, the picture with what is white in the mask drawn anew. Both are paths or pictures.
+
+        Without a mask all of it is, at the model's resolution. `strength` says how much of the old content goes.
+        """
+        picture = as_picture(picture, "picture")
+        canvas: Source
+        if mask is None:
+            canvas = WholePicture(picture, self.resolution)
+            options["strength"] = _STRENGTH if options.get("strength") is None else options["strength"]
+        else:
+            canvas = Canvas(picture, as_picture(mask, "mask"), self.resolution)
         numbers, tags = self.inputs(prompt, seeds, options)
         batches = self._batches(numbers, tags, options, canvas)
         return (canvas.pasted(each) for batch in batches for each in to_pictures(batch))
@@ -151,9 +175,11 @@ class DiffusionModel(PictureModel):
         return self._batches(seeds, tags, options, None)
 
     def _batches(
-        self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, object], canvas: Canvas | None
+        self, seeds: Sequence[int], tags: Sequence[Sequence[str]], options: Mapping[str, object], canvas: Source | None
     ) -> Iterator[Tensor]:
         settings = self.parse_options(options)
+        if settings.strength and not canvas:
+            raise UserError("strength= says how much of a picture to redraw. Name one with image=, or use `repaint`.")
         negative = self.parse(settings.negative)
         batch = settings.batch or min(self.max_batch, len(seeds))
         # A CUDA graph saves Python's overhead, which limits small batches. For large ones it would only pin memory.
@@ -197,9 +223,12 @@ class DiffusionModel(PictureModel):
             return self.codec.clip(known.restored(x) if known else x)
 
         noise = sampling.seeded_noise(seeds, self.codec.shape(self.resolution), self.device)
-        levels = self.process.sampling_levels(settings.steps)
+        strength = settings.strength or 1
+        levels = self.process.sampling_levels(settings.steps, strength)
+        resamples = _RESAMPLES if known and known.free is not None else 0
+        start = known.x if known and strength < 1 else None
         with self.without_dropout():
-            x = sampling.solve(denoise, noise, levels, settings.solver, _RESAMPLES if known else 0)
+            x = sampling.solve(denoise, noise, levels, settings.solver, resamples, start)
         return self.codec.decode(x)[: len(wanted)]
 
     def _guided(

@@ -47,9 +47,13 @@ class NoiseProcess:
     def lowest_log_snr(self) -> float:
         return _LOWEST[self.prediction]
 
-    def sampling_levels(self, steps: int) -> list[Level]:
-        """Evenly spaced, noisiest first. The last step goes from one spacing above zero to the clean sample."""
-        count = max(int((self.log_snr >= self.lowest_log_snr).sum()), steps)
+    def sampling_levels(self, steps: int, share: float = 1) -> list[Level]:
+        """Evenly spaced, noisiest first. The last step goes from one spacing above zero to the clean sample.
+
+        `share` takes only that much of the schedule, from its clean end, in that share of the steps.
+        """
+        steps = math.ceil(steps * share)
+        count = max(int(share * int((self.log_snr >= self.lowest_log_snr).sum())), steps)
         return [self.level(count * step // steps - 1) for step in range(steps, 0, -1)]
 
 

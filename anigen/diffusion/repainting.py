@@ -1,10 +1,11 @@
-"""A picture of any size, a part of which is drawn anew at the model's resolution."""
+"""A picture of any size, all or part of which is drawn anew at the model's resolution."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 from torch import Tensor
 
 from anigen.data.imaging import images
@@ -16,13 +17,33 @@ from anigen.runtime.settings import sides
 
 @dataclass(frozen=True)
 class Known:
-    """What repainting must keep, in the codec's space."""
+    """What repainting starts from and must keep, in the codec's space."""
 
     x: Tensor  # (1, C, h, w)
-    free: Tensor  # (1, 1, h, w): true in the cells to repaint
+    free: Tensor | None  # (1, 1, h, w): true in the cells to repaint; None for all
 
     def restored(self, x: Tensor) -> Tensor:
-        return x.where(self.free, self.x)
+        return x if self.free is None else x.where(self.free, self.x)
+
+
+class Source(Protocol):
+    def known(self, codec: Codec, device: torch.device) -> Known: ...
+
+    def pasted(self, drawn: Image.Image) -> Image.Image:
+        """The result, from what the model drew."""
+
+
+class WholePicture:
+    """The model sees the largest central crop of its own shape, and the result is what it draws."""
+
+    def __init__(self, picture: Image.Image, resolution: tuple[int, int]) -> None:
+        self._crop = to_tensor(np.array(ImageOps.fit(picture, resolution))[None])
+
+    def known(self, codec: Codec, device: torch.device) -> Known:
+        return Known(codec.encode(self._crop.to(device)), None)
+
+    def pasted(self, drawn: Image.Image) -> Image.Image:
+        return drawn
 
 
 class Canvas:
@@ -35,7 +56,7 @@ class Canvas:
         if not (bounds := self._mask.getbbox()):
             raise UserError("mask= is all black. Paint white what is to be drawn anew.")
         if self._mask.getextrema()[0] == 255:
-            raise UserError("mask= is all white, which leaves nothing of the picture. Paint black what is to stay.")
+            raise UserError("mask= is all white. Paint black what is to stay, or leave it out to redraw everything.")
         self._window = _around(bounds, picture.size, resolution)
         self._crop = to_tensor(np.array(self._picture.resize(resolution, box=self._window))[None])
         # A pixel that the mask partly covers is repainted too, since it shows some of the old content.

@@ -39,12 +39,17 @@ def seeded_noise(seeds: Sequence[int], shape: Shape, device: torch.device) -> Ca
 
 
 def solve(
-    denoise: Denoise, noise: Callable[[], Tensor], levels: Sequence[Level], solver: str, resamples: int = 0
+    denoise: Denoise,
+    noise: Callable[[], Tensor],
+    levels: Sequence[Level],
+    solver: str,
+    resamples: int = 0,
+    start: Tensor | None = None,
 ) -> Tensor:
     """Integrate through the levels, noisiest first, and on to a clean sample.
 
     `resamples` renews half the noise that many times at each level, which lets a repainted region adapt to its
-    surroundings (Lugmayr et al. 2022).
+    surroundings (Lugmayr et al. 2022). `start` is a clean sample to add the first noise to (Meng et al. 2022).
     """
     # The solver's whole schedule is just these levels, so every solver steps through exactly them.
     log_snr = torch.tensor([level.log_snr for level in reversed(levels)], dtype=torch.float64)
@@ -52,7 +57,7 @@ def solve(
         len(levels), trained_betas=betas(log_snr), prediction_type="sample", timestep_spacing="trailing"
     )
     scheduler.set_timesteps(len(levels))
-    z = noise()
+    z = noise() if start is None else levels[0].alpha * start + levels[0].sigma * noise()
     for level, timestep in zip(levels, scheduler.timesteps, strict=True):
         for _ in range(resamples):
             x = level.alpha * denoise(z, level)

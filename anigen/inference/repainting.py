@@ -11,13 +11,14 @@ from anigen.runtime.errors import UserError
 _MARGINS = (0.15,) * 4  # around a detection, which may cut off a fingertip
 
 
-def mask_of(picture: Image.Image, given: Path | Image.Image | None, finder: Finder | None) -> Image.Image:
-    """A given mask's white or transparent parts, or the boxes that a detector finds."""
-    if bool(given) == bool(finder):
+def mask_of(picture: Image.Image, given: Path | Image.Image | None, finder: Finder | None) -> Image.Image | None:
+    """A given mask's white or transparent parts, or the boxes that a detector finds. None is the whole picture."""
+    if given and finder:
         raise UserError("With image=, give one of mask= (white or transparent where to draw) and region=hand or face.")
     if given:
         return as_picture(given, "mask").convert("L")
-    assert finder
+    if not finder:
+        return None
     if not (boxes := finder.boxes(picture)):
         raise UserError("The detector finds nothing to repaint. Paint a mask=, or lower hand_threshold=.")
     mask = Image.new("L", picture.size)

@@ -84,7 +84,7 @@ def _from_seeds(model: PictureModel, settings: SampleSettings, options: Mapping[
     if settings.image:
         picture = as_picture(settings.image, "image")
         mask = mask_of(picture, settings.mask, _finder(settings.region, model, settings) if settings.region else None)
-        parameters["image"] = hashlib.sha256(picture.tobytes() + mask.tobytes()).hexdigest()[:16]
+        parameters["image"] = hashlib.sha256(picture.tobytes() + (mask.tobytes() if mask else b"")).hexdigest()[:16]
         texts = prompt if isinstance(prompt, str) else [", ".join(tags) for tags in inputs.tags]
         drawn = require(model, Repaints).repaint(picture, mask, texts, inputs.seeds, **options)
     else:

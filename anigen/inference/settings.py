@@ -36,7 +36,7 @@ Location = Annotated[str, BeforeValidator(_path_text)]  # a path, a URL or a nam
 
 class SampleSettings(Settings):
     prompt: str | list[str] = ""
-    """Tags, parted by commas; `anigen tags` lists them."""
+    """Tags, parted by commas; `anigen tags` lists them. Diffusion takes weights too, as in (blue hair:1.3)."""
     seeds: SkipValidation[Seeds] = "0-15"
     """One picture each, such as 7 or 0-15,42."""
     out: UserPath | None = None
@@ -51,7 +51,7 @@ class SampleSettings(Settings):
     upscaler: Location | None = None
     """A super-resolution model to pass each picture through, such as Real-ESRGAN's."""
     image: Picture | None = None
-    """Diffusion repaints part of this picture, once for each seed."""
+    """Diffusion redraws this picture, or a part of it, once for each seed."""
     mask: Picture | None = None
     """That part is where this picture is white or transparent."""
     region: Literal["hand", "face"] | None = None

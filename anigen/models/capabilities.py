@@ -60,9 +60,14 @@ class DrawsInbetweens(Protocol):
 @runtime_checkable
 class Repaints(Protocol):
     def repaint(
-        self, picture: Image.Image, mask: Image.Image, prompt: Prompts = "", seeds: Seeds | None = None, **options: Any
+        self,
+        picture: Image.Image,
+        mask: Image.Image | None = None,
+        prompt: Prompts = "",
+        seeds: Seeds | None = None,
+        **options: Any,
     ) -> Iterator[Image.Image]:
-        """For each seed, the picture with what is white in the mask drawn anew."""
+        """For each seed, the picture with what is white in the mask drawn anew, or without one all of it."""
 
 
 @runtime_checkable

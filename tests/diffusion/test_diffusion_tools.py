@@ -81,9 +81,11 @@ def test_a_detected_hand_is_repainted(trained, monkeypatch):
     assert (rows.min(), rows.max(), columns.min(), columns.max()) == (17, 43, 17, 43)
     Image.new("L", (8, 8)).save("small.png")
     Image.new("L", (64, 64)).save("black.png")
-    for mask, message in [(None, "give one of mask="), ("small.png", "Make them equal"), ("black.png", "all black")]:
+    for mask, message in [("small.png", "Make them equal"), ("black.png", "all black")]:
         with refused(message):
             command("sample", mask=mask, **settings)
+    with refused("give one of mask="):
+        command("sample", mask="black.png", region="hand", hand_detector="hands.pt", **settings)
 
 
 def cell(row, column, rows, columns, side=96):
