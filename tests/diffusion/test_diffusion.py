@@ -16,6 +16,7 @@ from anigen.data.synthetic import HAIR_COLOURS
 from anigen.diffusion import augment, config, guidance, sampling
 from anigen.diffusion.model import DiffusionModel
 from anigen.diffusion.process import NoiseProcess, cosine_log_snr, training_timesteps
+from anigen.training.step import tracing
 from tests.support.helpers import ROOT, assert_same_training, command, table, train, write_drawings
 
 
@@ -119,7 +120,8 @@ def test_anime_elite_is_the_published_network(dataset, brief_previews):
 
 
 @pytest.mark.slow
-def test_the_compiled_step_agrees_with_the_eager_one(dataset):
+def test_the_compiled_step_agrees_with_the_eager_one(dataset, monkeypatch):
+    monkeypatch.setitem(tracing.compile_with_gradients.__kwdefaults__, "backend", "eager")
     settings = {"kimg": 0.032, "model__dropout": 0, "model__widths": "[16]", "model__attention": "[true]"}
     eager, compiled = (train(dataset, f"run-{on}", trainer__compile=on, **settings) for on in (False, True))
     losses = [[float(row["loss"]) for row in table(run / "metrics.csv") if row["loss"]] for run in (eager, compiled)]

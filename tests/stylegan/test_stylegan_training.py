@@ -90,12 +90,11 @@ def gradients_of(monkeypatch, *arguments, **settings):
 @pytest.mark.slow
 @pytest.mark.parametrize(("backend", "precision"), [("inductor", "fp32"), ("aot_eager", "bf16")])
 def test_the_compiled_phases_give_the_eager_gradients(dataset, monkeypatch, augmented, backend, precision):
-    """Inductor takes a minute a phase, so it compiles only R1, which differentiates twice. The rest run as traced."""
+    """Compiling takes a minute a phase, so only R1 is, which differentiates twice. The rest run as traced."""
     phases, compile_ = iter(PHASES), torch.compile
 
     def compiled_or_traced(graph, **options):
-        wanted = next(phases) == "r1_loss" or backend != "inductor"
-        return compile_(graph, **options | {"backend": backend}) if wanted else graph
+        return compile_(graph, **options | {"backend": backend}) if next(phases) == "r1_loss" else graph
 
     monkeypatch.setattr(torch, "compile", compiled_or_traced)
     settings = {

@@ -14,11 +14,11 @@ from PIL import Image
 import anigen
 from anigen.data.loading.opening import open_dataset
 from anigen.data.loading.sampler import Sampler
-from anigen.training.step import tracing
 from anigen.video.transformer import baselines, detail, predictors
 from anigen.video.transformer.recipe import VideoRecipe
 from anigen.video.transformer.windows import Windows, training_clips
 from anigen.video.vqgan.model import VqganModel
+from tests.support.compiling import only_traced
 from tests.support.films import scene
 from tests.support.helpers import assert_same_training, command, refused, table, train_video, train_vqgan
 
@@ -110,7 +110,7 @@ def test_continued_traced_and_lean_runs_are_the_same(shots, tokeniser, monkeypat
     train_video(shots, "parts", tokeniser, **settings | {"kimg": 0.016})
     assert_same_training(train_video(shots, "parts", tokeniser, **settings), whole)
     assert_same_training(train_video(shots, "lean", tokeniser, trainer__gradient_checkpointing=True, **settings), whole)
-    monkeypatch.setitem(tracing.compile_with_gradients.__kwdefaults__, "backend", "eager")
+    only_traced(monkeypatch)
     traced = train_video(shots, "traced", tokeniser, trainer__compile=True, trainer__precision="bf16", **settings)
     losses = [float(table(run / "metrics.csv")[0]["loss"]) for run in (whole, traced)]
     assert losses[1] == pytest.approx(losses[0], rel=0.03)

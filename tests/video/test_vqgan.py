@@ -11,10 +11,10 @@ from anigen.data.imaging.tensors import to_tensor
 from anigen.data.loading.opening import open_dataset
 from anigen.metrics import fidelity
 from anigen.pretrained import foreign, perceptual
-from anigen.training.step import tracing
 from anigen.video.vqgan.networks import Autoencoder
 from anigen.video.vqgan.quantisers import Codebook, Fsq, usage
 from anigen.video.vqgan.recipe import VqganRecipe
+from tests.support.compiling import only_traced
 from tests.support.helpers import assert_same_training, command, progress, refused, table, train_vqgan
 
 
@@ -112,7 +112,7 @@ def test_a_continued_or_traced_run_is_the_same(shots, vgg, monkeypatch, settings
     assert_same_training(train_vqgan(shots, "parts", kimg=0.032, **settings), whole)
     assert not any("vgg" in name for name in progress(whole)["weights"])
     assert str(vgg.parent).encode() not in (whole / "export/model.safetensors").read_bytes()
-    monkeypatch.setitem(tracing.compile_with_gradients.__kwdefaults__, "backend", "eager")
+    only_traced(monkeypatch)
     traced = train_vqgan(shots, "traced", kimg=0.032, trainer__compile=True, **settings)
     losses = [float(table(run / "metrics.csv")[0]["loss"]) for run in (whole, traced)]
     assert losses[1] == pytest.approx(losses[0], rel=1e-2)
