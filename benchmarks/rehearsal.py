@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 
 from anigen.data.synthetic import draw_portrait
+from anigen.training.settings import DEFAULT_RECIPE
 
 _PICTURES, _SIDE = 40, 16
 _BATCH, _MOST_KIMG = 4, 0.012
@@ -29,17 +30,17 @@ _NETWORKS: dict[str, dict[str, Any]] = {
 
 def shrunk(values: Mapping[str, Any]) -> dict[str, Any]:
     """The train command's values, for a few eager steps of a tiny network."""
-    family = values["model"]["family"]
+    family = (model := values.get("model", {})).get("family", DEFAULT_RECIPE)
     pretrained = {"autoencoder": str(Path(os.environ["ANIGEN_DATA"], "vae"))} if family == "latent" else {}
     return {
         **values,
         "size": "tiny",
         "resolution": None if family == "video" else _SIDE,  # that of its tokeniser
         "batch": _BATCH,
-        "kimg": min(values["kimg"] or _MOST_KIMG, _MOST_KIMG),
+        "kimg": min(values.get("kimg") or _MOST_KIMG, _MOST_KIMG),
         "minutes": None,
-        "model": values["model"] | _NETWORKS[family] | pretrained,
-        "trainer": values["trainer"] | {"accelerator": "cpu", "compile": False},
+        "model": model | _NETWORKS[family] | pretrained,
+        "trainer": values.get("trainer", {}) | {"accelerator": "cpu", "compile": False},
     }
 
 

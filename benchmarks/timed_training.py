@@ -83,9 +83,9 @@ def composed(settings: Sequence[object]) -> dict[str, Any]:
     """The values that the train command makes of that command line."""
     Schema.of("anigen.commands.train").register()
     with hydra.initialize_config_dir(str(presets.CONF)):
-        config = hydra.compose("train", overrides.for_hydra("train", list(map(str, settings))))
-    values: Any = OmegaConf.to_container(config, resolve=True)
-    return dict(values)
+        arguments = overrides.for_hydra("train", list(map(str, settings)))
+        values: Any = OmegaConf.to_container(hydra.compose("train", arguments), resolve=True)
+        return overrides.given_settings(values, arguments)
 
 
 def train(values: dict[str, Any], callbacks: Sequence[pl.Callback]) -> None:

@@ -64,9 +64,15 @@ def _family_of_run(arguments: Sequence[str]) -> list[str]:
     return [f"model={saved['model']['family']}"] if saved else []
 
 
-def given_settings(values: Values) -> Values:
-    """The training settings that were typed, or whose group was, or that a file such as an experiment changed."""
-    typed = {each.key_or_group for each in OverridesParser.create().parse_overrides(HydraConfig.get().overrides.task)}
+def given_settings(values: Values, arguments: list[str] | None = None) -> Values:
+    """The training settings that were typed, or whose group was, or that a file such as an experiment changed.
+
+    `arguments` are by default those of the running job.
+    """
+    parsed = OverridesParser.create().parse_overrides(
+        HydraConfig.get().overrides.task if arguments is None else arguments
+    )
+    typed = {each.key_or_group for each in parsed}
     plain: Any = OmegaConf.to_container(hydra.compose("train", [f"model={values['model']['family']}"]))
     defaults = flatten(plain)
     typed = {"model.family" if name in ("model", "experiment") else name for name in typed}
