@@ -20,7 +20,7 @@ from anigen.data.loading.dataset import Dataset, fixed_choice
 from anigen.data.loading.sampler import Sampler
 from anigen.metrics import distribution
 from anigen.metrics.adherence import Probe, colours
-from anigen.metrics.neighbours import MEMORISING, Neighbours, find_neighbours, thumbnails
+from anigen.metrics.neighbours import Neighbours, find_neighbours, is_memorising, thumbnails
 from anigen.pretrained.features import Extractor
 from anigen.runtime import cache
 from anigen.runtime.errors import UserError
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 _WATCHED = 20_000  # training pictures that previews are compared with
 _PAIRS = 32
 _LEAST_POOL = 8  # real pictures, from which their FD can be estimated
-_MOST_EXCUSED = 0.1  # share of copies, in a dataset that has as many duplicates
 
 
 class Method(TypedDict):
@@ -114,9 +113,14 @@ class Evaluator:
     def baseline(self, count: int) -> dict[str, float]:
         """What `count` real pictures score. Each is kept from matching itself."""
         if count not in self._baselines:
-            probes = self._dataset.subset(count)
-            small = torch.cat([chunk for chunk, _ in _thumbnails(self._dataset, probes, self._extractor.device)])
-            found = self._neighbours(small, torch.tensor(probes))
+            dataset, device = self._dataset, self._extractor.device
+            parts = self._watch.gallery if self._watch else list(_thumbnails(dataset, dataset.subset(count), device))
+            small, samples = (
+                torch.cat([part for part, _ in parts]),
+                torch.tensor([i for _, read in parts for i in read]),
+            )
+            probes = fixed_choice(range(len(samples)), count)
+            found = self._neighbours(small[probes], samples[probes])
             self._baselines[count] = {**self._floor(count), "nearest_real": found.median, "copies_real": found.copies}
         return self._baselines[count]
 
@@ -210,7 +214,7 @@ class CopyWatch:
 
 def memorises(copies: float, among_reals: float = 0) -> bool:
     """Whether that share of copies is too high, given the real pictures' own. If so, it logs a warning."""
-    if found := copies >= MEMORISING + min(among_reals, _MOST_EXCUSED):
+    if found := is_memorising(copies, among_reals):
         log.warning(
             f"The model is memorising: {copies:.0%} of its samples are near copies of training pictures. "
             "Use an earlier snapshot (checkpoint=), or train on more pictures."

@@ -11,6 +11,7 @@ _SIDE = 32
 _NEIGHBOURS = 8  # a copy is far nearer its first neighbour than this one, even if the dataset has a few duplicates
 _COPY_RATIO = 0.5
 MEMORISING = 0.05  # the share of copies from which a model is said to memorise
+_MOST_EXCUSED = 0.1  # a further share, in a dataset that has as many duplicates
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Neighbours:
     def copies(self) -> float:
         """The share far nearer one training picture than the rest. A blur, equally near many, is not counted."""
         return float((self.distances[:, 0] < _COPY_RATIO * self.distances[:, -1]).float().mean())
+
+
+def is_memorising(copies: float, among_reals: float) -> bool:
+    return copies >= MEMORISING + min(among_reals, _MOST_EXCUSED)
 
 
 def thumbnails(pictures: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ def recipes(dataset, shots, tokeniser):
 
 
 @pytest.fixture(scope="module")
-def two_machines(recipes, tmp_path_factory):
+def two_machines(recipes, extractor, tmp_path_factory):
     """Under torchrun, each run continues from one process's first step. The sharded one also stops and continues."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("ranks"))
@@ -58,6 +58,9 @@ def two_machines(recipes, tmp_path_factory):
             jobs.append((data, name, settings | two | {"trainer__shard": name == "sharded"}))
         data, _, settings = jobs[-1]
         jobs += [(data, "fresh", settings | {"kimg": kimg}) for kimg in (0.016, 0.024)]
+        frozen = {"model__lr": 1e-12, "kimg": 0.8, "early_stop": True, "snapshot_kimg": 0.08}
+        frozen |= {"evaluate__count": 4, "evaluate__extractor": extractor}
+        jobs += [(recipes["gan"][0], "flat", GAN | two | frozen)] * 2
         launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
         launcher.append(f"--master-port={free_port()}")
         run_ranks(jobs, [[*launcher, f"--node-rank={node}", "-m", "tests.support.rank"] for node in (0, 1)])
@@ -74,6 +77,12 @@ def test_replicas_stay_identical_and_match_one_process(two_machines, recipes, na
         progress(train(data, shutil.copytree(two_machines / name, "back"), **settings | {"kimg": 0.032}))["images"]
         == 32
     )
+
+
+@pytest.mark.slow
+def test_all_ranks_stop_on_a_plateau_and_stay_stopped(two_machines):
+    assert progress(two_machines / "flat")["images"] == 320  # the first score, and three that are no better
+    assert_replicas_identical(two_machines / "flat")
 
 
 @pytest.mark.slow
