@@ -31,8 +31,10 @@ def main(values: Values) -> float | None:
     return None
 
 
-def train(values: Values) -> None:
+def train(values: Values) -> bool:
+    """Whether this process has a model to report: a dry run has none, and nor has any rank but the first."""
     outcome = training.train_run(values)
     if example := outcome.example:
         line = usage.command_line(example.command, run=outcome.run.folder, **example.settings)
         log.info(f"To use the model:\n  {line}")
+    return bool(example)

@@ -93,7 +93,12 @@ def _training() -> Iterator[Row]:
         yield Row(f"train.py video, {shape}", video, _GANIME, [ganime])
     job = _TRAIN[0], f"data.path={packed(700)}", "resolution=16", "kimg=0.064"
     alone = [(*job, f"run={OUT}/{seed}", f"seed={seed}") for seed in range(3)]
-    yield Row("train.py -m, 3 jobs", (*job, "-m", f"run={OUT}/run", "seed=0,1,2"), "the commands in turn", alone)
+    yield Row(
+        "train.py -m, 3 jobs",
+        (*job, "-m", f"run={OUT}/run", "seed=0,1,2", "rank_by=loss"),
+        "the commands in turn",
+        alone,
+    )
 
 
 def _api(run: Path, call: str) -> Line:

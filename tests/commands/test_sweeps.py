@@ -1,5 +1,7 @@
+import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,8 +12,8 @@ import yaml
 from PIL import Image
 from submitit.core.utils import FailedJobError
 
-from anigen.api import training
-from anigen.commands.cli import sweeps
+import anigen
+from anigen.commands.cli import sweep_jobs, sweep_scores, sweeps
 from tests.support.helpers import (
     GAN,
     SMALL,
@@ -24,12 +26,13 @@ from tests.support.helpers import (
     table,
     train,
     wait_for,
+    write_files,
 )
 
 
 @pytest.mark.slow
 def test_a_failed_job_harms_no_other_and_a_repeat_skips_the_finished(dataset, monkeypatch, capfd):
-    settings = {"model__lr": "1e-9,-1,1e-2", "kimg": 0.064, "logger": "wandb"}
+    settings = {"model__lr": "1e-9,-1,1e-2", "kimg": 0.064, "logger": "wandb", "rank_by": "loss"}
     with refused("1 of 3 jobs failed"):
         train(dataset, "sweep", "-m", **settings)
     rows = table("sweep/sweep.csv")
@@ -47,14 +50,14 @@ def test_a_failed_job_harms_no_other_and_a_repeat_skips_the_finished(dataset, mo
 
     started = []
     monkeypatch.setattr(sweeps, "_train", lambda values: started.append(values["model"]["lr"]) or 0)
-    train(dataset, "sweep", "-m", rank_by="nearest", **settings)
+    train(dataset, "sweep", "-m", **settings | {"rank_by": "nearest"})
     assert started == [-1] and table("sweep/sweep.csv")[0]["metric"] == "nearest"
 
 
 @pytest.fixture
 def in_process(monkeypatch):
     """Jobs without the seconds that a new process takes."""
-    monkeypatch.setattr(sweeps, "_train", lambda values: training.train_run(values) and 0)
+    monkeypatch.setattr(sweeps, "_train", lambda values: sweeps.train_and_score(values) or 0)
 
 
 @pytest.mark.slow
@@ -73,9 +76,36 @@ def test_every_model_is_swept_and_higher_scores_lead(dataset, shots, tokeniser, 
 
 
 @pytest.mark.slow
+def test_image_models_are_ranked_by_fd_once_the_extractor_is_there(dataset, extractor, in_process, monkeypatch, capsys):
+    monkeypatch.setattr(sweep_scores, "_COUNTS_ON_CPU", (8, 16))
+    settings = GAN | {"seed": "1,2", "evaluate__extractor": Path("dino").absolute()}
+    train(dataset, "sweep", "-m", **settings)
+    assert "Nothing ranks" in capsys.readouterr().out and {row["metric"] for row in table("sweep/sweep.csv")} == {""}
+    shutil.copytree(extractor, "dino")
+    train(dataset, "sweep", "-m", **settings)
+    first, second = rows = table("sweep/sweep.csv")
+    direct = anigen.evaluate(f"sweep/{first['job']}", count=8, references=16, extractor=extractor).scores
+    assert float(first["value"]) == direct["fd"] < float(second["value"])
+    assert f"(real pictures: {direct['fd_real']:.1f})" in capsys.readouterr().out
+    assert [each.details["fd_real"] for each in sweeps._earlier(Path("sweep"))] == [direct["fd_real"]] * len(rows)
+
+
+def test_a_job_that_memorises_comes_last():
+    results = [sweeps.Result("copier", None, "fd", 1, {"memorising": True}), sweeps.Result("honest", None, "fd", 9)]
+    assert [each.name for each in sweeps._ranked(results)] == ["honest", "copier"]
+
+
+def test_a_job_that_was_recorded_as_unscored_by_default_continues():
+    record = {"swept": "job", "settings": {"kimg": 1, "evaluate.count": 0}}
+    write_files(Path("sweep", sweep_jobs.RECORDS), {"job.json": json.dumps(record)})
+    asked = {"kimg": 1, "evaluate": {"count": None}, "early_stop": None, "previews": [], "dry_run": True}
+    assert sweep_jobs.folder_for(asked, Path("sweep"), "job").name == "job"
+
+
+@pytest.mark.slow
 def test_sweeps_that_differ_in_a_fixed_setting_keep_their_own_jobs_and_rows(dataset, in_process):
     def sweep(**fixed):
-        train(dataset, "sweep", "-m", **{"model__lr": "choice(0.01)", "kimg": 0.024} | fixed)
+        train(dataset, "sweep", "-m", **{"model__lr": "choice(0.01)", "kimg": 0.024, "rank_by": "loss"} | fixed)
         return {row["job"]: row["value"] for row in table("sweep/sweep.csv")}
 
     first = sweep(model__dropout=0.3)
@@ -92,8 +122,8 @@ def test_sweeps_that_differ_in_a_fixed_setting_keep_their_own_jobs_and_rows(data
 @pytest.mark.slow
 def test_jobs_without_a_record_are_known_by_their_runs(dataset, in_process):
     train(dataset, "sweep/seed-1", seed=1)
-    train(dataset, "sweep", "-m", seed="choice(1)", batch=4)
-    train(dataset, "sweep", "-m", seed="choice(1)", kimg=0.024)
+    train(dataset, "sweep", "-m", seed="choice(1)", batch=4, rank_by="loss")
+    train(dataset, "sweep", "-m", seed="choice(1)", kimg=0.024, rank_by="loss")
     assert [progress(f"sweep/{job}")["images"] for job in ("seed-1", "seed-1_batch-4")] == [24, 16]
 
 
@@ -119,6 +149,7 @@ def test_a_preempted_job_saves_before_it_is_queued_again(dataset):
 @pytest.mark.slow
 def test_optuna_chooses_the_values_and_chooses_them_again(dataset, in_process, capsys):
     settings = {"sweep": "optuna", "hydra__sweeper__n_trials": 3, "model__lr": "tag(log,interval(1e-5,1e-2))"}
+    settings["rank_by"] = "loss"
     train(dataset, "sweep", "-m", **settings)
     rates = [yaml.safe_load(path.read_text())["model"]["lr"] for path in Path("sweep").glob("*/config.yaml")]
     assert len(set(rates)) == 3 and all(1e-5 <= rate <= 1e-2 for rate in rates) and len(table("sweep/sweep.csv")) == 3
@@ -129,7 +160,7 @@ def test_optuna_chooses_the_values_and_chooses_them_again(dataset, in_process, c
 
 @pytest.mark.slow
 def test_submitit_runs_the_jobs_and_slurm_gets_a_task_for_each_device(dataset, monkeypatch):
-    train(dataset, "sweep", "-m", launcher="local", seed="choice(3)")
+    train(dataset, "sweep", "-m", launcher="local", seed="choice(3)", rank_by="loss")
     assert_same_training("sweep/seed-3", train(dataset, "alone", seed=3))
     assert [row["job"] for row in table("sweep/sweep.csv")] == ["seed-3"]
 
@@ -145,11 +176,12 @@ def test_submitit_runs_the_jobs_and_slurm_gets_a_task_for_each_device(dataset, m
 
 
 @pytest.mark.slow
-def test_jobs_on_two_processes_keep_to_their_own_values(dataset):
-    settings = {"kimg": 0.024, "model__dropout": 0}
+def test_jobs_on_two_processes_keep_to_their_own_values(dataset, extractor):
+    settings = {"kimg": 0.024, "model__dropout": 0, "evaluate__count": 4, "evaluate__extractor": extractor}
     with refused("1 of 2 jobs failed"):
         train(dataset, "sweep", "-m", batch="7,8", trainer__devices=2, **settings)
     assert_same_training("sweep/batch-8", train(dataset, "one", **settings), tolerance=2e-3)
+    assert table("sweep/sweep.csv")[0]["metric"] == "fd"
 
 
 @pytest.mark.slow

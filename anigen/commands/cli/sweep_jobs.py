@@ -14,7 +14,8 @@ from anigen.training.settings import BUDGETS
 RECORDS = ".anigen-jobs"  # in the sweep's folder: for each job, the settings that it was asked for
 # These change neither the model nor its scores.
 _INCIDENTAL = re.compile(
-    r"run|name|dry_run|rank_by|save_minutes|snapshot_kimg|logger\..*|data\.(cache_gb|workers)|trainer\.(?!precision).*"
+    r"run|name|dry_run|rank_by|save_minutes|snapshot_kimg|keep_snapshots|previews|logger\..*"
+    r"|data\.(cache_gb|workers)|trainer\.(?!precision).*"
 )
 _LONGEST_NAME = 200
 
@@ -43,6 +44,9 @@ def _settings(values: Values, parent: Path) -> Values:
 def _name(asked: Values, parent: Path, swept: str) -> str:
     records = {path.stem: json.loads(path.read_bytes()) for path in sorted((parent / RECORDS).glob("*.json"))}
     jobs = {name: record["settings"] for name, record in records.items() if record["swept"] == swept}
+    for job in jobs.values():
+        if "early_stop" not in job and job.get("evaluate.count") == 0:  # recorded when 0 was the default
+            job["evaluate.count"] = None if asked["evaluate.count"] is None else 0
     if swept not in jobs and (settled := Run(parent / swept).recorded()):  # it cannot tell what was left open
         settled = _settings(locations.relocated(settled, parent / swept), parent)
         jobs[swept] = {name: None if value is None else settled.get(name, value) for name, value in asked.items()}
