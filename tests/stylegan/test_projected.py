@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -12,10 +14,10 @@ import anigen
 from anigen.pretrained.backbone import Backbone
 from anigen.runtime.errors import UserError
 from anigen.stylegan import projected, viewing
-from anigen.stylegan.losses import overshoot
+from anigen.stylegan.recipe import StyleGanRecipe
 from anigen.training.step import tracing
 from tests.support.backbones import PROJECTED, write_backbone
-from tests.support.helpers import assert_same_training, progress, refused, table, train_gan
+from tests.support.helpers import assert_same_training, command, progress, refused, table, train_gan
 
 UNCHANGED = {"brightness": 0.5, "saturation": 0.5, "contrast": 0.5, "dy": 0.5, "dx": 0.5, "hole_y": -1, "hole_x": -1}
 
@@ -78,8 +80,21 @@ def test_neither_large_features_nor_large_filters_change_a_logit():
     torch.testing.assert_close(network(features, none, 2), before, rtol=0, atol=1e-3)
 
 
-def test_only_pixels_beyond_the_range_overshoot():
-    assert overshoot(torch.tensor([-3, -1, 0.5, 2]).view(1, 1, 2, 2)) == (4 + 1) / 4
+def test_the_losses_of_discriminators_whose_logit_is_the_mean_pixel():
+    fakes, reals = torch.tensor([[-3, -1, 0.5, 2], [1, 0, 0, 0]]).view(2, 1, 1, 2, 2)
+    recipe = mock.Mock(
+        config=mock.Mock(pixel=3, projected=0.5),
+        _fakes=lambda _: (fakes, torch.zeros(1, 1, 1)),
+        _reals=lambda _: reals,
+        _logits=lambda x, *_: x.mean((1, 2, 3)),
+        _patch_logits=lambda x, *_: x.mean(3).flatten(1),  # -2 and 1.25; 0.5 and 0
+    )
+    batch, fake, real = defaultdict(lambda: torch.zeros(1)), torch.tensor(-0.375), torch.tensor(0.25)
+    overshoot = (2**2 + 1**2) / 4
+    expected = 3 * F.softplus(-fake) + 0.5 * (10 * overshoot - fake)
+    torch.testing.assert_close(StyleGanRecipe.generator_loss(recipe, batch)[0], expected)
+    expected = F.softplus(fake) + F.softplus(-real) + (0 + 2.25) / 2 + (0.5 + 1) / 2
+    torch.testing.assert_close(StyleGanRecipe.discriminator_loss(recipe, batch)[0], expected)
 
 
 @pytest.mark.slow
@@ -116,6 +131,13 @@ def test_ranking_needs_no_pixel_discriminator_and_ignores_the_batch(dataset, alo
         torch.testing.assert_close(among[5:6], single, rtol=0, atol=1e-3)
     pruned = train_gan(dataset, "run", prune="rounds", prune__rounds=1, prune__every_kimg=0.008, **alone)
     assert len(table(pruned / "pruning" / "decisions.csv")) == 1
+
+
+@pytest.mark.slow
+def test_editing_needs_neither_the_pixel_discriminator_nor_the_backbone(dataset, run):
+    shutil.copytree(run / "export", "shared/export")
+    command("directions", run="shared", data=dataset, tag="blue hair", name="blue", steps=2)
+    assert anigen.load("shared").sample(edit="blue:3")[0] != anigen.load("shared").sample()[0]
 
 
 @pytest.mark.slow
