@@ -2,34 +2,37 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 from diffusers import UNet2DConditionModel
 from torch import Tensor, nn
 
 from anigen.diffusion.config import Config
 
+Network = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # called as a `Denoiser` is
+
 _TOKENS, _TOKEN_WIDTH, _HEADS = 4, 256, 8  # of cross-attention
 _BRANCH_ENDS = ("conv2", "to_out.0", "conv_out")
 
 
-def build(config: Config, channels: int) -> UNet2DConditionModel:
-    """A UNet with that many channels in and out."""
+def build(config: Config, channels: int, local: bool = False) -> UNet2DConditionModel:
+    """A UNet with that many channels in and out. A `local` one takes twice as many, and has no middle block."""
     cross = config.conditioning == "cross_attention"
     kinds = [("CrossAttn" if cross else "Attn") if attends else "" for attends in config.attention]
     # A group of one or two channels would normalise away most of the embedding that is added to it.
     groups = max(g for g in (2, 4, 8, 16, 32) if math.gcd(*config.widths) % g == 0 and 3 * g <= min(config.widths))
-    conditioning: dict[str, int | str]
+    conditioning: dict[str, int | str | None]
     if cross:  # these blocks read `attention_head_dim` as the number of heads
         conditioning = {"cross_attention_dim": _TOKEN_WIDTH, "attention_head_dim": _HEADS}
     else:
         conditioning = {
             "attention_head_dim": math.gcd(64, *itertools.compress(config.widths, config.attention)),
-            "mid_block_type": "UNetMidBlock2D",
+            "mid_block_type": None if local else "UNetMidBlock2D",
             "class_embed_type": "identity",
             "resnet_time_scale_shift": "scale_shift",
         }
     unet = UNet2DConditionModel(
-        in_channels=channels,
+        in_channels=channels * (1 + local),
         out_channels=channels,
         block_out_channels=config.widths,
         layers_per_block=config.layers,

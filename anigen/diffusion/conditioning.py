@@ -28,6 +28,12 @@ class Conditioner(nn.Module):
         if not published:  # few tags are on at once, so each column is initialised like an embedding
             nn.init.normal_(first.weight, std=0.5)
 
+    @property
+    def first(self) -> Tensor:
+        """The first layer's weights: a column for each label, and then for each of a prompt's inputs."""
+        weights: Tensor = self.net[0].weight  # type: ignore[assignment]
+        return weights
+
     def forward(self, prompts: Tensor, labels: Tensor) -> Tensor:
         condition: Tensor = self.net(torch.cat([labels[:, : self.labels], prompts], 1))
         return condition

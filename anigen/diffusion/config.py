@@ -19,16 +19,19 @@ from anigen.runtime.settings import DERIVED, PATH_OR_HUB, Beta, Probability, Set
 from anigen.training.settings import Defaults, OptimiserConfig
 
 # A model that starts from another's weights must share these.
-ARCHITECTURE = ("patch", "widths", "layers", "attention", "conditioning", "prediction", "shift")
+ARCHITECTURE = ("patch", "widths", "layers", "attention", "conditioning", "prediction")
 CONDITIONS = ("text_width", "text_checksum", "geometry")
 WHOLE = 0.5, 0.5, 1.0  # the view that shows a whole picture
 GUIDE = 0.125
 # An export carries its own defaults for these options. Those that were written before it did had these values.
 FIRST_SAMPLING: Values = {"steps": 20, "solver": "dpm++sde", "guidance": 2.5, "interval": [0.3, 1000]}
 
+_Ratio = Annotated[float, Field(gt=1, le=512)]
+_Patch = Annotated[int, Field(ge=1, le=16)]
+
 
 class Config(OptimiserConfig):
-    patch: int = Field(ge=1, le=16)
+    patch: _Patch
     """The UNet works on patches of this many pixels a side."""
     widths: list[Width] = Field(min_length=1, max_length=8)
     """Channels at each level, finest first."""
@@ -48,7 +51,7 @@ class Config(OptimiserConfig):
     """Tell it each crop's place, zoom and original size, so that random crops still sample whole pictures."""
     prediction: Literal["v", "epsilon"] = "v"
     """What the network predicts: v or epsilon."""
-    shift: float = Field(ge=-10, le=10)
+    shift: float = Field(ge=-20, le=10)
     """Added to the cosine schedule's log signal-to-noise ratio; lower at higher resolutions."""
     focus: tuple[float, PositiveFloat] = (1.5, 0.75)
     """Training favours noise levels this much cleaner, and this spread out; [0,1] is uniform."""
@@ -74,7 +77,15 @@ class Config(OptimiserConfig):
     ema_gamma: NonNegativeFloat = 6.94
     guide: float | None = Field(None, ge=0, le=0.5)
     """Autoguidance's guide is the model as it was at about this share of its training: 0.125; 0 keeps none."""
+    guide_follows: Annotated[Literal["all", "detail", "nothing"], DERIVED] = "all"  # the rest is the guide of init=
     sampling: Annotated[Values, DERIVED] = FIRST_SAMPLING
+    replay: NonNegativeFloat | None = None
+    """With init=: the weight of keeping what it drew. By default 1 if a trigger= is given or old tags would be lost."""
+    base_tags: Annotated[NonNegativeInt, DERIVED] = 0  # the first of the vocabulary, which init= knew
+    enlarge: bool | None = None
+    """With init= at a higher resolution: start from its pictures enlarged. With false, shapes keep their size."""
+    # For each such move, the ratio of the sides and the patch of the network that it added.
+    enlargements: Annotated[list[tuple[_Ratio, _Patch]], DERIVED] = Field([], max_length=8)
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
@@ -92,9 +103,9 @@ class Sampling(Settings):
     """Or dpm++, unipc or ddim."""
     guidance: NonNegativeFloat = 2.5
     """How hard to follow the prompt; 1 is no guidance."""
-    autoguidance: NonNegativeFloat | None = 2
+    autoguidance: NonNegativeFloat | None = 1.6
     """How hard to steer away from an early snapshot of the model, which needs no prompt; 1 is not at all."""
-    interval: tuple[NonNegativeFloat, NonNegativeFloat] = (0.3, 1000)
+    interval: tuple[NonNegativeFloat, NonNegativeFloat] = (0, 1000)
     """The noise levels, as noise over signal, at which both kinds of guidance act."""
     strength: float | None = Field(None, gt=0, le=1)
     """With image=: how much to redraw, up to 1, which keeps nothing. By default 0.6, or 1 inside a mask."""

@@ -15,6 +15,7 @@ from torch import Tensor
 from anigen.data.imaging.tensors import to_pictures
 from anigen.data.metadata.tags import Vocabulary
 from anigen.diffusion import conditioning, guidance, sampling, to_diffusers, weighting
+from anigen.diffusion.backbone import Network
 from anigen.diffusion.codec import Codec, PixelCodec
 from anigen.diffusion.config import WHOLE, Config, Sampling
 from anigen.diffusion.denoiser import Denoiser
@@ -62,10 +63,13 @@ class DiffusionModel(PictureModel):
     def initialise_from(self, parent: Model) -> None:
         """New tags start without effect."""
         assert isinstance(parent, DiffusionModel)
-        for network in filter(None, (self.denoiser, self.guide)):
-            network.initialise_from(parent.denoiser)
-        for name, statistic in self.named_buffers():  # of the texts and of the codes
-            statistic.copy_(parent.get_buffer(name))
+        guide = parent.denoiser if self.config.guide_follows == "all" else parent.guide
+        for network, source in ((self.denoiser, parent.denoiser), (self.guide, guide)):
+            for part, old in zip(network.parts, source.parts, strict=False) if network and source else ():
+                part.initialise_from(old)
+        for name, statistic in parent.named_buffers():  # of the texts and of the codes
+            if not name.startswith(("denoiser.", "guide.")):
+                self.get_buffer(name).copy_(statistic)
 
     @property
     def parameter_count(self) -> int:
@@ -141,7 +145,9 @@ class DiffusionModel(PictureModel):
         text = None
         if self.config.text:
             text = to_diffusers.Text(self.text_encoder(copy), self.text_mean, self.text_spread)
-        return to_diffusers.folder(self.denoiser, self.process, self.tags, self.resolution, text)
+        return to_diffusers.folder(
+            self.denoiser, self.process, self.tags, self.resolution, text, self.guide, self.config.sampling
+        )
 
     def is_export(self, kind: str, path: Path) -> bool:
         return to_diffusers.is_our_folder(path)
@@ -207,7 +213,7 @@ class DiffusionModel(PictureModel):
     @torch.no_grad()
     def _generate(
         self,
-        networks: Sequence[sampling.Network],
+        networks: Sequence[Network],
         wanted: Sequence[tuple[int, Sequence[str]]],
         negative: list[str],
         batch: int,
@@ -233,7 +239,7 @@ class DiffusionModel(PictureModel):
 
     def _guided(
         self,
-        networks: Sequence[sampling.Network],
+        networks: Sequence[Network],
         tags: Sequence[Sequence[str]],
         negative: list[str],
         settings: Sampling,

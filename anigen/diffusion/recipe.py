@@ -8,18 +8,21 @@ from typing import ClassVar, cast
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from anigen.data.imaging import images
 from anigen.data.imaging.images import Place
 from anigen.data.loading.dataset import Dataset
-from anigen.diffusion import augment, backbone, conditioning, config, geometry
+from anigen.data.metadata.tags import split
+from anigen.diffusion import augment, backbone, conditioning, config, fine_tuning, geometry
 from anigen.diffusion.captions import WORDINGS, Embeddings
 from anigen.diffusion.codec import coverage
+from anigen.diffusion.denoiser import Denoiser
 from anigen.diffusion.guide import Trail
 from anigen.diffusion.loss import denoising_loss
 from anigen.diffusion.model import DiffusionModel
 from anigen.diffusion.process import training_timesteps
+from anigen.diffusion.replay import PHRASES, Inputs, Replay
 from anigen.models.base import Model
 from anigen.pretrained.text import TextEncoder
 from anigen.runtime.errors import UserError
@@ -41,16 +44,34 @@ class DiffusionRecipe(SingleNetworkRecipe):
     model: DiffusionModel
     config: config.Config
     log_snr: Tensor
+    anchored: Tensor
     trained = "denoiser"
 
     def __init__(self, model: DiffusionModel, settings: Training, dataset: Dataset, mode: StepMode) -> None:
         super().__init__(model, settings, dataset, mode)
         self.register_buffer("log_snr", model.process.log_snr.float(), persistent=False)
-        self.trail = Trail(model.denoiser, self.config.guide) if self.config.guide else None
+        follows = self.config.guide if self.config.guide_follows != "nothing" else None
+        self.trail = Trail(self._followed(model.denoiser), follows) if follows else None
+        trigger = split(settings.trigger or "") if self.config.replay else []
+        self.replay = self._replay(trigger) if self.config.replay else None
+        # Without their trigger, the new pictures would change what the old prompts draw.
+        self.register_buffer("anchored", torch.from_numpy(model.vocabulary.encode([trigger])).bool(), persistent=False)
+        self._drop_prompt = 0 if trigger and self.config.text else self.config.drop_prompt
         if self.ema:  # only the average is sampled
             model.guide = None
         if settings.trainer.gradient_checkpointing:
-            model.denoiser.unet.enable_gradient_checkpointing()
+            for part in model.denoiser.parts:
+                part.unet.enable_gradient_checkpointing()
+
+    def _followed(self, network: Denoiser) -> nn.Module:
+        return network.details[-1] if self.config.guide_follows == "detail" else network
+
+    def _replay(self, trigger: list[str]) -> Replay:
+        known = (
+            PHRASES if self.config.text else dict(list(self.model.vocabulary.counts.items())[: self.config.base_tags])
+        )
+        kept = fine_tuning.to_keep(known, self.dataset.index.tag_names, trigger) or ({} if trigger else known)
+        return Replay(self.model, kept, trigger, self.settings.seed)
 
     @classmethod
     def defaults(cls, request: Request) -> Defaults:
@@ -61,8 +82,12 @@ class DiffusionRecipe(SingleNetworkRecipe):
         dataset, init, recipe = request.dataset, request.init, cls.defaults(request)
         given = request.inheriting(config.ARCHITECTURE)
         inherited = {name: getattr(init.config, name) for name in config.CONDITIONS} if init else {}
-        if isinstance(init, DiffusionModel) and init.config.text:
-            given.setdefault("text", init.config.text)
+        if isinstance(init, DiffusionModel):
+            recipe = fine_tuning.defaults(init, dataset, given, recipe)
+            if init.config.text:
+                given.setdefault("text", init.config.text)
+        elif unused := [name for name in ("replay", "enlarge") if given.get(name)]:
+            raise UserError(f"model.{unused[0]}= is for fine-tuning. Name the model to start from with init=.")
         encoder = TextEncoder(given["text"], "model.text") if given.get("text") else None
         if encoder:
             given |= {"text_width": encoder.width, "text_checksum": encoder.checksum}
@@ -70,7 +95,7 @@ class DiffusionRecipe(SingleNetworkRecipe):
             raise UserError("model.text= and model.geometry= must be those of init=. Leave them out.")
         settings = cls.config_class.parse(recipe.model | inherited | given, "model.")
         guide = config.GUIDE * bool(settings.ema_gamma) if settings.guide is None else settings.guide
-        sampling = config.carried_sampling(recipe.model.get("sampling", {}))
+        sampling = config.carried_sampling(({} if guide else config.FIRST_SAMPLING) | recipe.model.get("sampling", {}))
         settings = settings.model_copy(update={"guide": guide, "sampling": sampling})
         if settings.region_weight > 1:
             _check_boxes(dataset, _REGIONS[settings.regions])
@@ -92,37 +117,51 @@ class DiffusionRecipe(SingleNetworkRecipe):
         return SeededPreviews(model, self.dataset, {} if step or self.settings.init else {"steps": 1})
 
     def phases(self) -> list[Phase]:
-        optimizers = self.optimizers_for(backbone.hidden_matrices(self.model.denoiser.unet), self.config.weight_decay)
+        matrices = [each for part in self.model.denoiser.parts for each in backbone.hidden_matrices(part.unet)]
+        optimizers = self.optimizers_for(matrices, self.config.weight_decay)
         return [Phase("loss", self, self.loss, optimizers, self.after_update)]
 
     def schedule(self, step: int) -> None:
         super().schedule(step)
         if self.trail:
-            self.trail.follow(self.averaged.denoiser, self.averaged.guide, step - 1)
+            self.trail.follow(self._followed(self.averaged.denoiser), self._followed(self.averaged.guide), step - 1)
+        if self.replay:
+            self.replay.refresh(self.model, step, self.batch_size)
+
+    def after_update(self, statistics: Statistics) -> None:
+        if self.replay:
+            self.replay.hasten_new_tags(self.model.denoiser)
+        super().after_update(statistics)
 
     def sample_noise(self, count: int, phase: str) -> Batch:
         settings, device = self.config, self.device
         uniform = torch.rand(count, device=device)
         if settings.stratified:  # one level from each of `count` equal bands steadies the gradient
             uniform = (torch.arange(count, device=device) + uniform) / count
-        shares = prompts.sample_shares(count, settings.drop_prompt, settings.thin_prompt, device)
+        shares = prompts.sample_shares(count, self._drop_prompt, settings.thin_prompt, device)
         random = {
             "timesteps": training_timesteps(uniform, *settings.focus),
             "noise": torch.randn(count, *self.model.codec.shape(self.model.resolution), device=device),
-            "kept": prompts.sample_kept(shares, len(self.model.vocabulary)),
+            "kept": prompts.sample_kept(shares, len(self.model.vocabulary)) | self.anchored,
             "labels": augment.sample_labels(count, settings.mirror, settings.augment, device),
         }
         if settings.text:
             wording = torch.randint(WORDINGS, (count, 1), device=device) == torch.arange(WORDINGS, device=device)
             random["wording"] = wording & (shares > 0)[:, None]
-        return random
+        return random | (self.replay.sample(count) if self.replay else {})
 
     def loss(self, batch: Batch) -> tuple[Tensor, Statistics]:
         x, regions, labels = self.examples(batch)
         process = replace(self.model.process, log_snr=self.log_snr)  # whose table is on the device
         z, target = process.diffuse(x, batch["noise"], batch["timesteps"])
-        output = self.model.denoiser(z, batch["timesteps"], self._prompts(batch), labels)
-        return denoising_loss(output, target, regions, self.config.region_weight), {}
+        new = Inputs(z, batch["timesteps"], self._prompts(batch), labels)
+        if not self.replay:
+            return denoising_loss(self.model.denoiser(*new), target, regions, self.config.region_weight), {}
+        old_z, _ = process.diffuse(batch["old_codes"], batch["noise"], batch["timesteps"])
+        inputs, targets = self.replay.lessons(new, target, old_z, batch)
+        (output, replayed), (target, kept) = self.model.denoiser(*inputs).chunk(2), targets.chunk(2)
+        loss = denoising_loss(output, target, regions, self.config.region_weight)
+        return loss + (self.config.replay or 0) * denoising_loss(replayed, kept), {}
 
     def examples(self, batch: Batch) -> tuple[Tensor, Tensor | None, Tensor]:
         """The batch's augmented codes, their regions if any, and the labels that describe them.

@@ -8,10 +8,10 @@ import torch
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, UniPCMultistepScheduler
 from torch import Tensor
 
+from anigen.diffusion.backbone import Network
 from anigen.diffusion.codec import Shape
 from anigen.diffusion.process import Level, NoiseProcess, betas
 
-Network = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # called as a `Denoiser` is
 Denoise = Callable[[Tensor, Level], Tensor]  # x̂, from z at a level
 
 # None of them clips. The caller clips x̂, so that the noise which a solver infers from it agrees with it.

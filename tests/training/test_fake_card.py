@@ -27,6 +27,7 @@ RECIPES = {
         "dataset",
         {"model__text": ["text_encoder"], "model__conditioning": "cross_attention", "model__optimizer": "adamw"},
     ),
+    "diffusion, enlarged and replaying": ("dataset", {"init": ["trained"], "trigger": "mine", "resolution": 24}),
     "latent": ("dataset", {"model": "latent", "model__autoencoder": ["autoencoder"], "model__views": 3}),
     "stylegan": ("dataset", GAN | {"model__conditional": True, "model__clamp": 256}),
     "projected": (
