@@ -1,5 +1,6 @@
 """Starting from the export of autoguidance.py's model. Name the parts to run, of style, plain and enlarging."""
 
+import random
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,7 +50,9 @@ def style_folder(hair: str = "") -> Path:
     """Untagged pictures. If all have one `hair`, nothing in them shows that the style can have another."""
     if not (folder := WORK / f"style {hair}".strip().replace(" ", "-")).exists():
         dataset = open_dataset(str(faces()), (32, 32))
-        chosen = [i for i in dataset.subset(2000) if not hair or hair in dataset.index.tags(i)][:_PICTURES]
+        chosen = random.Random(0).sample(
+            [i for i in range(len(dataset)) if not hair or hair in dataset.index.tags(i)], _PICTURES
+        )
         folder.mkdir()
         for i, picture in enumerate(styled(torch.from_numpy(dataset.read(chosen)[0]))):
             Image.fromarray(np.asarray(picture)).save(folder / f"{i}.png")

@@ -30,6 +30,7 @@ def defaults(base: DiffusionModel, dataset: Dataset, given: Values, usual: Defau
     grown = _enlargement(base, dataset, given.get("enlarge", True), usual.model["patch"])
     replay = given.get("replay", float(_would_forget(base, dataset)))
     model = usual.model | {"replay": replay, "base_tags": len(base.vocabulary)}
+    model["triggers"] = list(dict.fromkeys([*base.config.triggers, *(dataset.trigger if replay else ())]))
     model["enlargements"] = [*base.config.enlargements, *grown]
     model["shift"] = base.config.shift - sum(2 * math.log(ratio) for ratio, _ in grown)
     if given.get("shift", model["shift"]) != model["shift"]:

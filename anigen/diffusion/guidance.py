@@ -41,3 +41,13 @@ def alone(plain: Denoise) -> Together:
 def with_guide(others: Together, guide: Denoise) -> Together:
     """Autoguidance (Karras et al. 2024): the worse prediction is a less trained network's, for the same prompt."""
     return lambda z, level: [*others(z, level), guide(z, level)]
+
+
+def with_difference(others: Together, better: Denoise, worse: Denoise) -> Together:
+    """Adds a prediction that lies as far behind the first of `others` as `worse` lies behind `better`."""
+
+    def together(z: Tensor, level: Level) -> list[Tensor]:
+        found = others(z, level)
+        return [*found, found[0] + worse(z, level) - better(z, level)]
+
+    return together

@@ -138,6 +138,12 @@ class DiffusionModel(PictureModel):
         """Equal for prompts with equal conditions. Comparing the conditions themselves would wait for the device."""
         return weighting.text_weights(tags) if self.config.text else weighting.tag_weights(tags, self.vocabulary)
 
+    def _parted(self, tags: Sequence[str]) -> tuple[list[str], list[str]]:
+        """A prompt's triggers, and the rest of it."""
+        if self.config.text:
+            return weighting.parted_text(tags, self.config.triggers)
+        return weighting.parted_tags(tags, self.config.triggers, self.vocabulary)
+
     def portable(self, kind: str, options: Mapping[str, object]) -> dict[str, bytes]:
         copy = Sampling.parse(options).text_encoder
         if not isinstance(self.codec, PixelCodec):
@@ -244,16 +250,24 @@ class DiffusionModel(PictureModel):
         negative: list[str],
         settings: Sampling,
     ) -> sampling.Denoise:
-        batch, (network, guide) = len(tags), networks
-        prompts = self.conditions([*tags, *[negative] * batch], settings.text_encoder)
-        labels = prompts.new_tensor([conditioning.sampling_labels(settings.view)] * len(prompts))
-        plain = sampling.conditioned(network, self.process, prompts[:batch], labels[:batch])
+        network, guide = networks
+        labels = torch.tensor([conditioning.sampling_labels(settings.view)], device=self.device)
+
+        def given(network: Network, prompts: Sequence[Sequence[str]]) -> sampling.Denoise:
+            conditions = self.conditions(prompts, settings.text_encoder)
+            return sampling.conditioned(network, self.process, conditions, labels.repeat(len(prompts), 1))
+
+        # A trigger chooses a style. Guidance acts within that style, or it would exaggerate it.
+        triggers, rests = zip(*map(self._parted, tags), strict=True)
+        negatives, plain = [[*each, *negative] for each in triggers], given(network, tags)
         together, weights = guidance.alone(plain), []
-        if settings.guidance != 1 and any(self._condition_key(each) != self._condition_key(negative) for each in tags):
-            together = guidance.classifier_free(sampling.conditioned(network, self.process, prompts, labels))
+        if settings.guidance != 1 and list(map(self._condition_key, tags)) != list(map(self._condition_key, negatives)):
+            together = guidance.classifier_free(given(network, [*tags, *negatives]))
             weights.append(settings.guidance)
         if settings.autoguidance is not None and settings.autoguidance != 1:
-            worse = sampling.conditioned(guide, self.process, prompts[:batch], labels[:batch])
-            together = guidance.with_guide(together, worse)
+            if any(triggers) and self.config.guide_follows != "all":  # the guide is from before the trigger
+                together = guidance.with_difference(together, given(network, rests), given(guide, rests))
+            else:
+                together = guidance.with_guide(together, given(guide, tags))
             weights.append(settings.autoguidance)
         return guidance.guided(plain, together, weights, settings.interval) if weights else plain

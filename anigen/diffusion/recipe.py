@@ -52,7 +52,7 @@ class DiffusionRecipe(SingleNetworkRecipe):
         self.register_buffer("log_snr", model.process.log_snr.float(), persistent=False)
         follows = self.config.guide if self.config.guide_follows != "nothing" else None
         self.trail = Trail(self._followed(model.denoiser), follows) if follows else None
-        trigger = split(settings.trigger or "") if self.config.replay else []
+        trigger = [tag for tag in split(settings.trigger or "") if self.config.replay and tag in self.config.triggers]
         self.replay = self._replay(trigger) if self.config.replay else None
         # Without their trigger, the new pictures would change what the old prompts draw.
         self.register_buffer("anchored", torch.from_numpy(model.vocabulary.encode([trigger])).bool(), persistent=False)

@@ -98,3 +98,19 @@ def text_weights(clauses: Sequence[str]) -> dict[str, float]:
             shares[without(None)] += weight - 1
             shares[without(i)] = shares.get(without(i), 0) - (weight - 1)
     return {text: share for text, share in shares.items() if text and share}
+
+
+def parted_tags(tags: Sequence[str], chosen: Sequence[str], vocabulary: Vocabulary) -> tuple[list[str], list[str]]:
+    """Those that are among the chosen, and the rest. Each keeps its weight."""
+    places = {vocabulary.ids.get(tag) for tag in chosen}
+    found = [tag for tag in tags if places & tag_weights([tag], vocabulary).keys()]
+    return found, [tag for tag in tags if tag not in found]
+
+
+def parted_text(clauses: Sequence[str], chosen: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The chosen phrases that the text has, and the text without them."""
+    text, found = ", ".join(clauses), []
+    for phrase in chosen:
+        text, count = re.subn(rf"(?i)(?<!\w){re.escape(phrase)}(?!\w)", "", text)
+        found += [phrase] * bool(count)
+    return found, [text]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import anigen
-from anigen.diffusion import enlarging
+from anigen.diffusion import enlarging, weighting
 from tests.support.helpers import assert_same_training, command, refused, train, write_drawings
 from tests.support.swatches import QUICK, colour_of, swatches
 
@@ -40,7 +40,25 @@ def test_a_fine_tune_keeps_the_bases_guide_and_continues_exactly_without_the_bas
     torch.testing.assert_close(*(anigen.load(run).guide.unet.state_dict() for run in (whole, trained)), rtol=0, atol=0)
 
 
-def test_replay_is_only_for_a_fine_tune_that_would_forget(dataset, trained):
+@pytest.mark.parametrize(("prompt", "trigger"), [("(glasses:2), smile", 2), ("smile", 0)])
+def test_guidance_acts_within_a_triggers_style(trained, prompt, trigger):
+    model, seen = anigen.load(trained), []
+    model.config = model.config.model_copy(update={"triggers": ["glasses"], "guide_follows": "nothing"})
+    columns = [model.tags.index(tag) for tag in ("glasses", "smile")]
+    for network in (model.denoiser, model.guide):
+        network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[2][:, columns].tolist()))
+    model.sample(prompt, steps=1)
+    assert seen == [[trigger, 1], [trigger, 0], *[[0, 1]] * (2 if trigger else 1)]
+
+
+def test_a_trigger_is_found_in_free_text_as_a_whole_phrase():
+    assert weighting.parted_text(["a girl in My Style", "inky"], ["my style", "ink"]) == (
+        ["my style"],
+        ["a girl in , inky"],
+    )
+
+
+def test_replay_needs_a_base(dataset):
     with refused("model.replay= is for fine-tuning"):
         train(dataset, "new", model__replay=1)
 
