@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from anigen.data.imaging import plugins
 from anigen.runtime.errors import UserError
 
 # Only these decoders run: others, such as EPS, start outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", *plugins.FORMATS)
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", *plugins.SUFFIXES)
 MAX_PIXELS = 150_000_000
 _LOSSLESS_UP_TO = 128  # px; in small pictures JPEG's blocks are as large as the features
 _TOO_LARGE = f"too large: over {MAX_PIXELS // 10**6} megapixels"
