@@ -10,7 +10,7 @@ from anigen.runtime.settings import AnyPath, UserPath, takes
 
 class Pack(Packing, SourceAndOut):
     source: UserPath
-    """A folder, tar or zip of pictures, with tags in same-name .txt or .json files, a CSV, or metadata.jsonl."""
+    """Pictures with any captions or tables: a folder, a tar, a zip, parquet, or hf://datasets/OWNER/NAME."""
 
 
 @takes(Pack)

@@ -1,61 +1,41 @@
-"""The files of a folder, a tar or a zip. An archive's names never reach the file system."""
+"""The files of a source: a folder, a container, a folder of containers, or a dataset on the Hub."""
 
+import fnmatch
 import functools
 import io
+import logging
 import os
 import posixpath
 import re
-import shutil
 import stat
-import tarfile
-import tempfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from anigen.data.imaging.images import Unusable
+from anigen.data import hub
+from anigen.data.containers import (
+    READ_ERRORS,
+    Damaged,
+    Entry,
+    file_stamp,
+    is_archive,
+    is_container,
+    open_container,
+    tar_members,
+)
+from anigen.data.imaging.images import SUFFIXES, Unusable
 from anigen.runtime.errors import UserError
-from anigen.runtime.files import cache_folder
 
-MAX_FILE_BYTES = 512 * 2**20
-READ_ERRORS = (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
-_UTF8_NAMES = 0x800  # a zip member's flag
+__all__ = ["READ_ERRORS", "Entry", "file_stamp", "is_archive", "tar_members"]  # besides what is defined here
 
+log = logging.getLogger(__name__)
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    name: str  # relative to the source, with forward slashes
-    size: int
-    stamp: object  # changes when the content does, and sometimes when it does not
-    opener: Callable[[], IO[bytes]] | None  # None for anything but a regular file
-    offset: int = 0  # of its bytes, in a tar
-
-    @property
-    def hidden(self) -> bool:
-        *folders, name = self.name.split("/")
-        # waifuc keeps the metadata of _a.png in ._a_meta.json, which is no resource fork.
-        fork = name.startswith("._") and (name.startswith("._.") or not name.endswith("_meta.json"))
-        return fork or any(part.startswith(".") or part == "__MACOSX" for part in folders)
-
-    def open(self) -> IO[bytes]:
-        if self.hidden:
-            raise Unusable("hidden system file")
-        if self.opener is None:
-            raise Unusable("not a regular file")
-        return self.opener()
-
-    def read(self) -> bytes:
-        if self.size > MAX_FILE_BYTES:
-            raise Unusable(f"too large: over {MAX_FILE_BYTES // 2**20} MB")
-        try:
-            with self.open() as file:
-                return file.read()
-        except READ_ERRORS as error:
-            raise Unusable(f"unreadable: {getattr(error, 'strerror', None) or error}") from None
+PREVIEW = re.compile(  # the name, without its extension, of a picture that only shows what archives or shards hold
+    r".*(preview|teaser|banner|montage|overview).*|cover|folder|poster|thumb(nail)?|logo|grid|samples?|examples?"
+)
+_OPEN_AT_ONCE = 8  # containers of one folder
 
 
 @dataclass(frozen=True)
@@ -78,37 +58,89 @@ def open_source(path: Path, skip: Path | None = None) -> Iterator[list[Entry]]:
 
 @contextmanager
 def stream_source(path: Path, skip: Path | None = None) -> Iterator[Iterable[Entry]]:
-    """`open_source`, without holding a folder's whole listing."""
-    if path.is_dir():
-        yield Folder(path, skip)
+    """`open_source`, without holding the whole listing of a folder of loose pictures."""
+    files: Iterable[Entry]
+    if hub.is_address(path):
+        address, (path, part) = path, hub.download(path)
+        wanted = re.compile(f"{fnmatch.translate(part)}|{fnmatch.translate(f'{part}/*')}")
+        if not (files := [entry for entry in Folder(path, None) if wanted.match(entry.name)]):
+            raise UserError(f"{address.parts[3]} has no file in {part}. Name one of its folders, or leave that out.")
+    elif path.is_dir():
+        files = Folder(path, skip)
     else:
-        with _open_archive(path, in_folder_order=True) as entries:
+        with open_container(path, in_folder_order=True) as entries:
             yield entries
+        return
+    if _has_loose_pictures(files) or not any(map(is_container, files)):
+        yield files
+        return
+    with closing(Shelf()) as shelf:
+        yield [member for entry in files for member in _unpacked(shelf, path, entry)]
 
 
-@contextmanager
-def _open_archive(path: Path, in_folder_order: bool) -> Iterator[list[Entry]]:
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give a folder, a tar or a zip of pictures.")
-    if tarfile.is_tarfile(path):
-        with tarfile.open(path) as tar, ExitStack() as cleanup:
-            reader = TarReader(tar, file_stamp(path.stat()))  # a tar has no checksums of its members
-            stored = reader.entries()
-            entries = sorted(stored, key=_folder_order) if in_folder_order else stored
-            offsets = [entry.offset for entry in entries if entry.opener]
-            if not isinstance(tar.fileobj, io.BufferedReader) and in_folder_order and offsets != sorted(offsets):
-                reader.spool_when_needed(cleanup)
-            yield entries
-    elif zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            members = {_clean(_zip_name(info)): info for info in archive.infolist() if not info.is_dir()}
-            entries = [
-                Entry(name, info.file_size, (info.CRC, info.date_time), functools.partial(archive.open, info))
-                for name, info in members.items()
-            ]
-            yield sorted(entries, key=_folder_order)
-    else:
-        raise UserError(f"{path} is not a folder, nor a whole tar or zip. Give one of those.")
+def _has_loose_pictures(files: Iterable[Entry]) -> bool:
+    """Beside those, an archive is likely to be a backup of them."""
+    previews, others = set(), set()
+    for entry in files:
+        stem = posixpath.splitext(entry.name)[0]
+        if not entry.name.lower().endswith(SUFFIXES):
+            others.add(stem)
+        elif _is_preview(entry):
+            previews |= {stem, entry.name}
+        elif not entry.hidden:
+            return True
+    return not previews.isdisjoint(others)  # a caption shows that it is meant to be trained on
+
+
+def _is_preview(entry: Entry) -> bool:
+    stem, suffix = posixpath.splitext(posixpath.basename(entry.name).lower())
+    return suffix in SUFFIXES and bool(PREVIEW.fullmatch(stem))
+
+
+def _unpacked(shelf: "Shelf", folder: Path, entry: Entry) -> list[Entry]:
+    """A container that is damaged costs only itself."""
+    if _is_preview(entry):
+        return [replace(entry, opener=None, fault="a preview of the archives beside it")]
+    if not is_container(entry):
+        return [entry]
+    try:
+        return shelf.entries(folder / entry.name, entry.name)
+    except Damaged as error:
+        log.warning(str(error))
+        return [replace(entry, opener=None, fault=f"damaged: {str(error).replace(str(folder / entry.name), 'it')}")]
+
+
+class Shelf:
+    """The files of any number of containers, of which only the last few that were read are open."""
+
+    def __init__(self, in_folder_order: bool = True) -> None:
+        self._in_folder_order = in_folder_order
+        self._open: dict[Path, tuple[ExitStack, dict[str, Entry]]] = {}
+
+    def entries(self, path: Path, name: str) -> list[Entry]:
+        """Each as `name`/its own name."""
+        return [
+            replace(entry, name=f"{name}/{member}", opener=entry.opener and functools.partial(self._read, path, member))
+            for member, entry in self._members(path).items()
+        ]
+
+    def _read(self, path: Path, member: str) -> IO[bytes]:
+        if not (entry := self._members(path).get(member)):
+            raise Unusable("unreadable: its archive has changed")
+        return entry.open()
+
+    def _members(self, path: Path) -> dict[str, Entry]:
+        if path not in self._open:
+            if len(self._open) >= _OPEN_AT_ONCE:
+                self._open.pop(next(iter(self._open)))[0].close()
+            stack = ExitStack()
+            entries = stack.enter_context(open_container(path, self._in_folder_order))
+            self._open[path] = stack, {entry.name: entry for entry in entries}
+        return self._open[path][1]
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1][0].close()
 
 
 @contextmanager
@@ -119,14 +151,10 @@ def open_files(path: Path | None) -> Iterator[list[Entry]]:
     elif path.is_dir():
         yield list(Folder(path, None))
     elif is_archive(path.name):
-        with _open_archive(path, in_folder_order=False) as entries:
+        with open_container(path, in_folder_order=False) as entries:
             yield entries
     else:
         yield [file_entry(path)]
-
-
-def is_archive(name: str) -> bool:
-    return name.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".zip"))
 
 
 def file_entry(path: Path) -> Entry:
@@ -136,102 +164,9 @@ def file_entry(path: Path) -> Entry:
     return Entry(path.name, path.stat().st_size, file_stamp(path.stat()), functools.partial(io.FileIO, path))
 
 
-def file_stamp(status: os.stat_result) -> tuple[int, int, int]:
-    """Copying and editing tools can keep a file's size and modification time, but not its change time and inode."""
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-
-
 def natural_order(name: str) -> list[tuple[int, str]]:
     """A key that sorts 2.png before 10.png."""
     return [(int(number or -1), text) for number, text in re.findall(r"([0-9]+)|([^0-9]+)", name.lower())]
-
-
-def tar_members(tar: tarfile.TarFile) -> list[tarfile.TarInfo]:
-    """All members. tarfile alone would read an archive that is cut between two members as a shorter one."""
-    try:
-        members = tar.getmembers()
-        tar.fileobj.seek(tar.offset)
-        if tar.fileobj.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE):
-            return members
-    except READ_ERRORS:
-        pass
-    raise UserError(f"{tar.name!s} is truncated or damaged. Copy or download it again.")
-
-
-class TarReader:
-    """A tar's files as extracting it would leave them: the last of each name, and links followed within it."""
-
-    def __init__(self, tar: tarfile.TarFile, stamp: object = None) -> None:
-        self._tar, self._stamp = tar, stamp
-        self.members = {_clean(member.name): member for member in tar_members(tar) if not member.isdir()}
-        self._cleanup: ExitStack | None = None
-        self._spool: IO[bytes] | None = None
-        self._spooled: dict[int, int] = {}  # each member's offset in the spool, by its offset in the tar
-        self._reached = -1
-
-    def entries(self) -> list[Entry]:
-        """In the order in which they are stored."""
-        entries = []
-        for name, member in sorted(self.members.items(), key=lambda item: item[1].offset):
-            folder = posixpath.dirname(name) if member.issym() else ""
-            linked = posixpath.normpath(posixpath.join(folder, member.linkname)) if member.linkname else name
-            file = self.members.get(linked, member)
-            opener = functools.partial(self._open, file) if file.isfile() else None
-            entries.append(Entry(name, file.size, self._stamp, opener, file.offset_data))
-        return entries
-
-    def spool_when_needed(self, cleanup: ExitStack) -> None:
-        """Each step back in a compressed tar decompresses it from its start. So at the first, decompress it once."""
-        self._cleanup = cleanup
-
-    def _open(self, member: tarfile.TarInfo) -> IO[bytes]:
-        if self._cleanup and not self._spool and member.offset <= self._reached:
-            self._spool = self._fill_spool(self._cleanup)
-        self._reached = member.offset
-        if self._spool and member.offset in self._spooled:
-            self._spool.seek(self._spooled[member.offset])
-            return io.BytesIO(self._spool.read(member.size))
-        return self._extract(member)
-
-    def _extract(self, member: tarfile.TarInfo) -> IO[bytes]:
-        file = self._tar.extractfile(member)
-        assert file
-        return file
-
-    def _fill_spool(self, cleanup: ExitStack) -> IO[bytes]:
-        """A file without a name, which the system removes even if this process is killed."""
-        folder = cache_folder()  # the temporary folder may be in memory
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            spool = cleanup.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
-            for member in sorted(self.members.values(), key=lambda member: member.offset):
-                if member.isfile() and member.size <= MAX_FILE_BYTES:
-                    self._spooled[member.offset] = spool.tell()
-                    shutil.copyfileobj(self._extract(member), spool)
-            spool.flush()
-        except OSError as error:
-            raise UserError(
-                f"Cannot decompress {self._tar.name!s} into {folder}: {error}. Make room there, or set ANIGEN_CACHE."
-            ) from None
-        return spool
-
-
-def _folder_order(entry: Entry) -> list[tuple[bool, str]]:
-    """The order of `_walk`."""
-    *folders, name = entry.name.split("/")
-    return [*((True, folder) for folder in folders), (False, name)]
-
-
-def _zip_name(info: zipfile.ZipInfo) -> str:
-    """The zip tools of macOS and Linux write UTF-8 without saying so."""
-    if not info.flag_bits & _UTF8_NAMES:
-        with suppress(UnicodeError):
-            return info.filename.encode("cp437").decode()
-    return info.filename
-
-
-def _clean(name: str) -> str:
-    return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", ".", ".."))
 
 
 def _walk(root: Path, folder: Path, visited: set[Path]) -> Iterator[Entry]:

@@ -110,14 +110,15 @@ def test_a_tar_with_a_table_is_packed_for_its_tags():
         ("pipe:mkdir unpickled", "not a local path"),
         ("s-{0..1}.tar", "s-1.tar does not exist"),
         ("cut", "cut.tar is truncated"),
-        ("zipped", "Decompress"),
+        ("zipped", "0.tar.gz is truncated"),
         ("absent", "does not exist"),
     ],
 )
 def test_shards_that_cannot_be_read_whole_are_named(path, message):
     whole = write_tar("s-0.tar", {"0.png": flat("red"), "1.png": flat("blue")}).read_bytes()
     write_files("cut", {"cut.tar": whole[:1024]})
-    write_tar("zipped/0.tar.gz", {"0.png": flat("red")}, "w:gz")
+    zipped = write_tar("zipped/0.tar.gz", {"0.png": flat("red")}, "w:gz")
+    zipped.write_bytes(zipped.read_bytes()[:-4])
     with pytest.raises(UserError, match=message):
         open_dataset(path)
     assert not Path("unpickled").exists()

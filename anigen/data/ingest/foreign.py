@@ -9,13 +9,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
+from anigen.data.containers import MAX_FILE_BYTES, Entry, contained, file_stamp, is_archive
 from anigen.data.imaging.images import SUFFIXES
+from anigen.data.ingest.layout import Shards
 from anigen.data.ingest.rejections import rule_of
 from anigen.data.metadata.catalog import RULES, Catalog
 from anigen.data.metadata.ratings import RATINGS
 from anigen.data.metadata.selection import Rating, Selection
-from anigen.data.metadata.tagging import Tagging, webdataset_key
-from anigen.data.sources import MAX_FILE_BYTES, TarReader, file_stamp
+from anigen.data.metadata.tag_files import webdataset_key
+from anigen.data.metadata.tagging import Tagging, companions
+from anigen.data.sources import Shelf
 from anigen.data.store import index, shards
 from anigen.runtime import cache
 from anigen.runtime.errors import UserError
@@ -26,7 +29,6 @@ from anigen.runtime.workers import core_count, ordered_map
 log = logging.getLogger(__name__)
 
 _LEFT_OUT = "left-out.json"
-_COMPANIONS = "mask", "alpha", "depth", "seg", "normal", "edge", "control", "thumb"  # as in k.mask.png
 _EVERYTHING = Selection(ratings=get_args(Rating))
 
 
@@ -35,17 +37,55 @@ class Scan(NamedTuple):
     left_out: Counter[str]  # pictures, by rule
 
 
-def indexed(tars: Sequence[Path], selection: Selection) -> Path:
+class Job(NamedTuple):
+    """Shards that are read together, because metadata beside them may be about any of them."""
+
+    tars: list[tuple[Path, str]]  # each with its name, from the folder that the metadata's names start at
+    beside: list[Entry]
+    selection: Selection | None  # without one, every rating is kept
+
+
+def indexed(tars: Shards, selection: Selection) -> Path:
     """The folder of a cached index of these shards, which stay untouched. anigen's own were selected when packed."""
     manifests = {tar.parent / shards.MANIFEST for tar in tars}
     ours = {path.with_name(name) for path in manifests if path.is_file() for name in packed_shards(path.read_bytes())}
-    jobs = [(tar, None if tar in ours else selection) for tar in tars]
-    key = [(tar.resolve(), tar.stat().st_size, file_stamp(tar.stat()), each and each.ratings) for tar, each in jobs]
+    chosen = [None if tar in ours else selection for tar in tars]
+    key = [
+        (tar.resolve(), tar.stat().st_size, file_stamp(tar.stat()), each and each.ratings)
+        for tar, each in zip(tars.originals, chosen, strict=True)
+    ]
 
     def scans(_: Path) -> Iterator[Scan]:
-        yield from ordered_map(scan, jobs, core_count() if len(jobs) > 4 else 0)
+        jobs = _jobs(tars, chosen)
+        for each in ordered_map(_scan_together, jobs, core_count() if len(jobs) > 4 else 0):
+            yield from each
 
-    return cached_index(digest([RULES, key]), scans, len(jobs))
+    beside = [(entry.name, entry.size, entry.stamp) for entry in tars.beside]
+    return cached_index(digest([RULES, key, beside]), scans, len(tars))
+
+
+def _jobs(tars: Shards, chosen: Sequence[Selection | None]) -> list[Job]:
+    """A file that is named like a shard, as img2dataset's 00000.parquet is, is about that shard alone."""
+    names = [path.relative_to(tars.root).as_posix() for path in tars.originals]
+    by_stem = defaultdict(list)
+    for entry in tars.beside:
+        by_stem[webdataset_key(entry.name)].append(entry)
+    # The stems of the shards that are not asked for count too.
+    stems = {webdataset_key(path.relative_to(tars.root).as_posix()) for path in _siblings(tars.originals)}
+    shared = [entry for stem, entries in by_stem.items() if stem not in stems for entry in entries]
+    jobs: list[Job] = []
+    for tar, name, selection in zip(tars, names, chosen, strict=True):
+        own = by_stem.pop(webdataset_key(name), []) if selection else []
+        if shared and selection and jobs and jobs[-1].selection:
+            jobs[-1].tars.append((tar, name))
+            jobs[-1].beside.extend(own)
+        else:
+            jobs.append(Job([(tar, name)], [*shared, *own] if selection else [], selection))
+    return jobs
+
+
+def _siblings(tars: Sequence[Path]) -> Iterator[Path]:
+    return (path for folder in {tar.parent for tar in tars} for path in folder.iterdir() if is_archive(path.name))
 
 
 def packed_shards(manifest: bytes | None) -> set[str]:
@@ -85,39 +125,40 @@ def how_to_keep(rules: Iterable[str]) -> str:
 
 
 def scan(job: tuple[Path, Selection | None]) -> Scan:
-    """Only pictures, text and JSON are looked at. Without a selection, every rating is kept."""
-    shard, selection = job
-    try:
-        tar = tarfile.open(shard, "r:")  # noqa: SIM115
-    except tarfile.TarError:
-        raise UserError(f"{shard} is not a whole, uncompressed tar. Decompress it, or copy it again.") from None
-    with tar:
-        entries = [entry for entry in TarReader(tar).entries() if entry.opener and not entry.hidden]
-        pictures = {entry.name: entry for entry in entries if entry.name.lower().endswith(SUFFIXES)}
-        if large := [name for name, entry in pictures.items() if entry.size > MAX_FILE_BYTES]:
-            raise UserError(f"{large[0]} in {shard} is over {MAX_FILE_BYTES // 2**20} MB, which no picture needs.")
-        for name in _companions(list(pictures)):
-            del pictures[name]
+    """Of one shard, with nothing beside it."""
+    return _scan_together(Job([(job[0], "shard.tar")], [], job[1]))[0]
+
+
+def _scan_together(job: Job) -> list[Scan]:
+    """Only pictures, text and JSON are looked at."""
+    with contextlib.closing(Shelf(in_folder_order=False)) as shelf:
+        listed = [_members(shelf, path, name) for path, name in job.tars]
+        entries = [*job.beside, *(entry for members, _ in listed for entry in members)]
+        optional = {entry.name for entry in job.beside}
         try:
-            with contextlib.closing(Catalog(entries, selection or _EVERYTHING, quiet=True)) as catalog:
+            with contextlib.closing(Catalog(entries, job.selection or _EVERYTHING, True, optional)) as catalog:
                 tagging = next(catalog.taggings(), Tagging())
         except UserError as error:
-            raise UserError(f"In {shard}: {error}") from None
-    kept = [entry for entry in tagging.pictures if entry.name in pictures]
-    left_out = Counter(rule_of(reason) for name, reason in tagging.rejected.items() if name in pictures)
-    return Scan([(entry.offset, entry.size, tagging.tags[entry.name]) for entry in kept], left_out)
+            raise UserError(f"{'Beside or in' if job.beside else 'In'} {job.tars[0][0]}: {error}") from None
+    scans = []
+    for _, pictures in listed:
+        kept = [entry for entry in pictures if entry.name not in tagging.rejected]
+        left_out = Counter(rule_of(tagging.rejected[each.name]) for each in pictures if each.name in tagging.rejected)
+        scans.append(Scan([(entry.offset, entry.size, tagging.tags[entry.name]) for entry in kept], left_out))
+    return scans
 
 
-def _companions(names: list[str]) -> list[str]:
-    """The pictures that are part of another's sample, as k.mask.png is of k.jpg, or any suffix that most samples have.
-
-    miku.v2.jpg is a sample of its own.
-    """
-    keys = {webdataset_key(name) for name in names if name.rpartition(".")[0] == webdataset_key(name)}
-    by_role = defaultdict(list)
-    for name in names:
-        key, stem = webdataset_key(name), name.rpartition(".")[0]
-        if key in keys and stem != key:
-            by_role[stem.removeprefix(f"{key}.").lower()].append(name)
-    usual = max(2, len(keys) / 2)
-    return [name for role, found in by_role.items() if role in _COMPANIONS or len(found) >= usual for name in found]
+def _members(shelf: Shelf, shard: Path, name: str) -> tuple[list[Entry], list[Entry]]:
+    """A shard's files, and those of them that are samples' pictures."""
+    try:
+        tarfile.open(shard, "r:").close()
+    except tarfile.TarError:
+        raise UserError(f"{shard} is not a whole, uncompressed tar. Decompress it, or copy it again.") from None
+    entries = [entry for entry in shelf.entries(shard, name if is_archive(name) else f"{name}.tar") if entry.opener]
+    entries = [entry for entry in entries if not entry.hidden]
+    pictures = [entry for entry in entries if entry.name.lower().endswith(SUFFIXES)]
+    if large := [entry.name for entry in pictures if entry.size > MAX_FILE_BYTES]:
+        member = contained(large[0])[-1]
+        raise UserError(f"{member} in {shard} is over {MAX_FILE_BYTES // 2**20} MB, which no picture needs.")
+    others = set(companions([entry.name for entry in pictures], in_shard=True))
+    return entries, [entry for entry in pictures if entry.name not in others]

@@ -18,7 +18,7 @@ class SourceAndOut(Settings):
     """As a class's last base, these come first in its listing."""
 
     source: UserPath
-    """A folder, tar or zip of pictures, with any tags or Danbooru metadata."""
+    """Pictures with any tags or posts: a folder, a tar, a zip, parquet, or hf://datasets/OWNER/NAME."""
     out: UserPath
     """The dataset's folder."""
 

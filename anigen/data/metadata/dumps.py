@@ -1,4 +1,4 @@
-"""Streaming the posts in JSON files: one a line, as in Danbooru's dumps; a list of them; or one alone."""
+"""Streaming the posts in JSON or parquet: one a line, as in Danbooru's dumps; a list; or one after another."""
 
 import bz2
 import contextlib
@@ -10,11 +10,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+from anigen.data import parquet
+from anigen.data.containers import MAX_FILE_BYTES, READ_ERRORS, Entry
 from anigen.data.imaging.images import Unusable
 from anigen.data.metadata import tag_files
+from anigen.data.metadata.fields import Fields
 from anigen.data.metadata.posts import Record
-from anigen.data.metadata.tag_files import Fields
-from anigen.data.sources import MAX_FILE_BYTES, READ_ERRORS, Entry
 
 _DECOMPRESS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "xz": lzma.open, "bz2": bz2.open}
 
@@ -22,16 +23,22 @@ _DECOMPRESS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "xz": lzma.open, 
 def may_hold_posts(entry: Entry) -> bool:
     """The files of the oldest dumps are named by digits alone."""
     name = entry.name.rpartition("/")[2].lower()
-    return not entry.hidden and bool(re.fullmatch(r".*\.(json|jsonl|ndjson)(\.gz|\.xz|\.bz2)?|\d{12,}", name))
+    return not entry.hidden and bool(
+        re.fullmatch(r".*\.(json|jsonl|ndjson)(\.gz|\.xz|\.bz2)?|.*\.parquet|\d{12,}", name)
+    )
 
 
 def records(entry: Entry) -> Iterator[Record]:
     """Raises `Unusable` at the first that cannot be read."""
     try:
+        if entry.name.lower().endswith(parquet.SUFFIX):
+            with entry.open() as table:
+                yield from map(tag_files.normalised, parquet.Parquet(table).rows())
+            return
         with entry.open() as raw, _DECOMPRESS.get(entry.name.rpartition(".")[2], io.BufferedReader)(raw) as file:
             for value in _values(file):
                 yield from (tag_files.unwrapped(tag_files.normalised(each)) for each in _listed(value))
-    except (*READ_ERRORS, lzma.LZMAError) as error:
+    except READ_ERRORS as error:
         raise Unusable(f"it is damaged or truncated ({error})") from None
 
 
@@ -59,8 +66,8 @@ def _values(file: IO[bytes]) -> Iterator[Any]:
     lines = ((number, line) for number, line in enumerate(iter(lambda: file.readline(MAX_FILE_BYTES), b""), 1))
     lines = ((number, line) for number, line in lines if line.strip())
     for number, first in itertools.islice(lines, 1):
-        if not first.rstrip().endswith((b"}", b"]")):  # one value, indented over many lines
-            yield tag_files.parse_json(first + file.read(MAX_FILE_BYTES))
+        if not first.rstrip().endswith((b"}", b"]")):  # indented over many lines
+            yield from tag_files.json_values(tag_files.decode(first + file.read(MAX_FILE_BYTES)))
             return
-        yield tag_files.parse_json(first, f"line {number}")
+        yield from tag_files.json_values(tag_files.decode(first), f"line {number}")
     yield from (tag_files.parse_json(line, f"line {number}") for number, line in lines)

@@ -20,7 +20,7 @@ _TABLE_HEADERS = re.compile(
 )
 _OF_DATASET = (
     r"sheet\.png|(rejected|funnel|digests|detections)\.csv|ranking\.\w+|(manifest|exclusions)\.json|review\.html"
-    r"|index(-\w+)?\.(npy|txt)|ledger\.sqlite.*|shard-[\w-]+\.tar|\.lock"
+    r"|index(-\w+)?\.(npy|txt)|ledger\.sqlite.*|shard-[\w-]+\.tar(/.*)?|\.lock"
 )
 # A file that shows what its folder is: how its first bytes look, and the paths beside it that are anigen's.
 # Sheets in these places need not carry the mark of a sheet.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from anigen.data.metadata import ratings, tag_files
+from anigen.data.metadata import fields, ratings
 
 _SPELLINGS = {"", "g", "s", "q", "e", "general", *ratings.RATINGS}
 _CHARACTER = "4"  # a tag's category
@@ -39,14 +39,14 @@ class Post:
         listed = record["tags"] if isinstance(record.get("tags"), list) else []
         characters = [tag for tag in listed if isinstance(tag, dict) and str(tag.get("category")) == _CHARACTER]
         named = {**record, "tags": characters}
-        fields = "tags", "tag string character", "tags character", "character", "characters"
+        names = "tags", "tag string character", "tags character", "character", "characters"
         return cls(
             export,
             _whole(record.get("id")),
             ratings.of_record(record),
             _whole(record.get("score")),
-            tag_files.record_tags(record),
-            tag_files.record_tags(named, fields),
+            fields.all_tags(record),
+            fields.record_tags(named, names),
         )
 
 

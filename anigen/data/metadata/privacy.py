@@ -11,6 +11,7 @@ _PRIVATE_WORDS = """
     email mail address phone tel contact name author artist owner client customer commissioner user username
     uploader creator annotator reviewer credit by date time timestamp added created updated modified deadline
     price cost paid payment order invoice license licence split id hash md5 negative
+    done checked reviewed approved verified keep delete deleted skip ignore flagged private sent
 """
 _PRIVATE_NAMES = frozenset(_PRIVATE_WORDS.split())
 _PUBLIC_NAMESPACES = "artist", "creator"  # on boorus, an artist is one of a post's public tags
@@ -92,8 +93,13 @@ def is_tag_column(name: str, cells: Sequence[Sequence[str]]) -> bool:
     """Whether its name says that it describes the picture, or else most of its filled cells hold a common tag."""
     if is_private_column(name):
         return False
-    common = [any(len(tag.split()) <= 2 and _words(tag.split()[-1]) & _FEATURE_NAMES for tag in tags) for tags in cells]
+    common = [any(map(is_common_tag, tags)) for tags in cells]
     return not _words(name).isdisjoint(_TOPIC_NAMES) or sum(common) * 2 > len(common)
+
+
+def is_common_tag(tag: str) -> bool:
+    words = tag.split()
+    return 0 < len(words) <= 2 and not _words(words[-1]).isdisjoint(_FEATURE_NAMES)
 
 
 def _words(name: str) -> set[str]:

@@ -22,7 +22,7 @@ _VOCABULARY = {
     "questionable": ("questionable ecchi r15", "q sketchy unsure mature moderate r"),
     "explicit": (
         "explicit nsfw r18 r18g 18禁 hentai porn adultonly adultsonly adultcontent explicitcontent notsafeforwork",
-        "e x xxx adult unsafe erotica pornographic 18",
+        "e x xxx adult unsafe erotica pornographic 18 blocked",
     ),
 }
 _TAGS = {word: rating for rating, (bare, _) in _VOCABULARY.items() for word in bare.split()}
@@ -40,7 +40,7 @@ _LEVELS: dict[str, Mapping[str, float]] = {
     "sensitive issensitive possiblysensitive": {"sensitive": 0.5},
     "agelimit agerating agerestriction": {"explicit": 18, "questionable": 15},
     "sanitylevel": {"questionable": 6},  # pixiv
-    "nsfwlevel": {"explicit": 8, "questionable": 4, "sensitive": 2},  # Civitai
+    "nsfwlevel browsinglevel": {"explicit": 8, "questionable": 4, "sensitive": 2},  # Civitai
     "erotics": {"explicit": 3, "questionable": 1},  # anime-pictures
 }
 _FIELDS: dict[str, Mapping[str, float]] = {name: {} for name in _NAMED.split()}
@@ -82,6 +82,8 @@ def of_record(record: Mapping[str, Any], depth: int = 0) -> str:
             found += _of_tags(value, depth)
         elif _role(name) == "other" and isinstance(value, dict) and depth < _DEEPEST:
             found.append(of_record(value, depth + 1))
+        elif _role(name) == "other" and isinstance(value, list):  # Hydrus puts its tags under any name that it is given
+            found += (of_text(each) for each in value if isinstance(each, str) and each.lower().startswith("rating:"))
     return strictest(found)
 
 
@@ -115,9 +117,9 @@ def of_folder(path: str) -> str:
     return strictest(rating for rating in found if rating in ("questionable", "explicit"))
 
 
-def are_scores(values: Mapping[str, Any]) -> bool:
-    """Whether this is a tagger's score for each rating, and not for tags."""
-    return len(values) > 1 and all(_is_score(_squeezed(name)) for name in values)
+def is_score(name: str) -> bool:
+    """Whether a tagger's score of this name is for a rating, and not for a tag."""
+    return _is_score(_squeezed(name))
 
 
 def is_about_others(name: str) -> bool:
@@ -133,6 +135,8 @@ def _of_field(value: object, levels: Mapping[str, float], letters: Mapping[str, 
         reached = (rating for rating, least in levels.items() if number >= least)
         return next(reached, "safe" if levels else "unrated")
     word = _squeezed(value).removeprefix("rating") if isinstance(value, str) and len(value) <= _LONGEST else ""
+    if word == "none" and "sensitive" in levels and "explicit" in levels:  # the lowest of Civitai's levels
+        return "safe"
     return letters.get(word) or _WORDS.get(word, "unrated")
 
 

@@ -52,6 +52,8 @@ class Selection(Settings):
     """Tags that it may not have."""
     min_score: int | None = None
     """The least score of a picture's post."""
+    folder_tags: bool | None = None
+    """Tag each picture with its folder's name; by default only untagged ones in 10_name/ or train/name/."""
 
     def rules(self) -> dict[str, object]:
         """Those that differ from the defaults, as a dataset records them."""
@@ -61,6 +63,8 @@ class Selection(Settings):
         """`rating` is None where the picture has none, and needs none."""
         if rating and rating not in self.ratings:
             return rating if rating == "unrated" else f"rated {rating}"
+        if self.require or self.ban:  # a sentence's clauses count too
+            tags = [clause for tag in tags for clause in (tag, *tag.rstrip(".").split(", "))]
         if self.solo and post and "solo" not in tags:
             return "not solo"
         if missing := [tag for tag in self.require if tag not in tags]:

@@ -1,29 +1,139 @@
-"""Reading the files that hold tags: one picture's .txt or .json, and tables of many pictures."""
+"""Reading the files that hold tags: one picture's own, and tables of many pictures. `DIALECTS` lists them."""
 
+import contextlib
 import csv
 import functools
 import io
 import json
+import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from anigen.data import parquet
+from anigen.data.containers import contained
 from anigen.data.imaging.images import SUFFIXES, Unusable
-from anigen.data.metadata import privacy, ratings, tags
+from anigen.data.metadata import captions, columns, fields, privacy, tags
+from anigen.data.metadata.fields import CLASS_FIELDS, TAG_FIELDS, Fields
 
-SIDECARS = (".txt", ".caption", ".json")
 FILE_FIELDS = ("file name", "filename", "file", "image", "path", "image path", "file path", "name", "id")
-TAG_FIELDS = ("tags", "tag string", "tag", "labels", "text", "caption", "prompt")
 # Boxes around objects come in the same kinds of file, and are not tags.
 BOX_FIELDS = ("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax")
 YOLO_LINE = re.compile(r"\s*\d+(?:\.0)?(?:[ \t]+-?[\d.]+(?:e-?\d+)?){4,}[ \t]*(?:[\r\n]|$)")
 MAX_SIDECAR_BYTES, MAX_TAGS = 16 * 2**20, 10_000
 _HEADER_WITHIN = 30  # rows; titles and notes may come before the header
-_LIKELY = 0.35  # the least score of a tag that counts, as in the WD taggers
-_NAMING = (*FILE_FIELDS, "md5")
+_NAMING = (*FILE_FIELDS, "image id", "key", "md5")
+_HYDRUS_SUFFIX = re.compile(rf"(?i)(?:{'|'.join(f'(?<={re.escape(each)})' for each in SUFFIXES)})\.(tags?|captions?)$")
+_SPACE = re.compile(r"\s*")
 
-type Fields = dict[str, Any]  # a JSON object or a table's row of the user's, which may have any shape
+
+class Sidecar(NamedTuple):
+    """A file beside one picture, of the same name."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    read: Callable[[str], tuple[list[str], Fields]]  # its tags, and the fields in which to look for a rating
+
+
+class Listing(NamedTuple):
+    """A file about many pictures."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    parse: Callable[[bytes], Any]
+    rows: Callable[[Any], list[Fields]] = list  # none, if what was parsed has another shape
+    stands_in: bool = False  # it tags only the pictures that have no other tags
+
+
+class Folders(NamedTuple):
+    """A folder that is named for the class of its pictures."""
+
+    name: str
+    pattern: str  # of its path, with the class as a group
+
+
+def _caption(text: str) -> tuple[list[str], Fields]:
+    if YOLO_LINE.match(text):
+        return [], {}
+    found = captions.read(privacy.scrubbed(text))
+    return found, {"text": text, "tags": found if "::" in text else []}  # NovelAI's weights would hide a rating
+
+
+def _class(text: str) -> tuple[list[str], Fields]:
+    return fields.field_tags({"class": text.strip()}, "class"), {"text": text}
+
+
+def _json(text: str) -> tuple[list[str], Fields]:
+    value = parse_json(text)
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+        value = value[0]  # an API's answer with one post
+    if not isinstance(value, dict | list):
+        raise Unusable("it is not a JSON object")
+    record = unwrapped(normalised(value)) if isinstance(value, dict) else {"tags": value}
+    return fields.all_tags(record), record
+
+
+def _json_lines(data: bytes) -> list[Fields]:
+    lines = enumerate(io.StringIO(decode(data), newline=None), 1)
+    return [_record(line, f"line {number}") for number, line in lines if line.strip()]
+
+
+def _json_whole(data: bytes) -> Any:
+    values = list(json_values(decode(data)))
+    return values[0] if len(values) == 1 else values
+
+
+def _pairs(value: Any) -> list[Fields]:
+    """{"labels": [["a.png", 3], ...]}. A label that is a vector, such as a camera's pose, is no class."""
+    pairs = value.get("labels") if isinstance(value, dict) else None
+    pairs = [pair for pair in pairs if isinstance(pair, list) and len(pair) == 2] if isinstance(pairs, list) else []
+    return [{"file": file, "class": label} for file, label in pairs if isinstance(label, int | str)]
+
+
+def _by_name(value: Any) -> list[Fields]:
+    """{"a": {"tags": ..., "caption": ...}}, of which kohya trains on both; or {"a.png": "smile"}."""
+    rows = []
+    for name, each in value.items() if isinstance(value, dict) else ():
+        if isinstance(each, dict) and _is_described(row := normalised(each)):
+            both = [*fields.field_tags(row, "caption"), *fields.field_tags(row, "tags")]
+            rows.append({"file": name} | row | ({"tags": both} if both else {}))
+        elif name.lower().endswith(SUFFIXES) and _is_described(row := {"file": name, "labels": each}):
+            rows.append(row)
+    return rows
+
+
+def _objects(value: Any) -> list[Fields]:
+    """[{"file": "a.png", "tags": ...}, ...], perhaps as the one list in an object."""
+    lists = [each for each in (value.values() if isinstance(value, dict) else [value]) if isinstance(each, list)]
+    rows = [normalised(each) for each in lists[0] if isinstance(each, dict)] if len(lists) == 1 else []
+    return rows if any(map(_is_described, rows)) else []
+
+
+def _is_described(row: Fields) -> bool:
+    """Whether it has tags or a class, and not boxes under the same name."""
+    values = (row[name] for name in (*TAG_FIELDS, *CLASS_FIELDS) if name in row)
+    return any(not isinstance(value, list) or not any(isinstance(each, dict) for each in value) for value in values)
+
+
+DIALECTS = (  # docs/datasets.md lists them
+    Sidecar("caption files", (".txt", ".caption", ".cap", ".tags", ".wd14"), _caption),
+    Sidecar("WebDataset's class files", (".cls",), _class),
+    Sidecar("JSON sidecars", (".json",), _json),
+    Listing("a table", (".csv", ".tsv"), lambda data: csv_records(decode(data), _NAMING)),
+    Listing("a table", (".jsonl", ".ndjson"), _json_lines),
+    Listing("a table", (parquet.SUFFIX,), lambda data: map(normalised, parquet.Parquet(io.BytesIO(data)).rows())),
+    Listing("NVIDIA's labels", (".json",), _json_whole, _pairs, stands_in=True),
+    Listing("JSON by file name", (".json",), _json_whole, _by_name),
+    Listing("a JSON list", (".json",), _json_whole, _objects),
+    Folders("kohya's class folders", r"(?:.*/)?[1-9]\d{0,2}_([^/]+)"),
+    Folders("a split's class folders", r"(?:.*/)?(?:train|valid|val|validation|test)/(?!(?:images?|data)$)([^/]+)"),
+)
+_SIDECARS = [each for each in DIALECTS if isinstance(each, Sidecar)]
+_LISTINGS = [each for each in DIALECTS if isinstance(each, Listing)]
+_FOLDERS = [each for each in DIALECTS if isinstance(each, Folders)]
+SIDECARS = tuple(suffix for each in _SIDECARS for suffix in each.suffixes)
+_TABLES = tuple(suffix for each in _LISTINGS for suffix in each.suffixes if suffix not in SIDECARS)
 
 
 @dataclass(frozen=True)
@@ -31,39 +141,62 @@ class Table:
     rows: list[tuple[str, list[str], Fields]]  # a picture's name as written, its tags, and the whole row
     columns: list[str]  # where the tags came from
     left: list[str] = field(default_factory=list)  # the other columns, but for the pictures' names
+    dialect: str = ""
+    stands_in: bool = False
 
 
 BOXES = Table([], [])  # stands for a table of boxes
 
 
 def is_table(name: str) -> bool:
-    return name.lower().endswith((".csv", ".tsv", "metadata.jsonl"))
+    """Whether it can be nothing else. A .json may be a table too."""
+    return name.lower().endswith(_TABLES)
 
 
 def holds_tags(name: str) -> bool:
     return name.lower().endswith(SIDECARS) or is_table(name)
 
 
+def may_list_pictures(name: str, record: Mapping[str, Any]) -> bool:
+    """Whether this record of a JSON file is about other pictures than that of the file's own name."""
+    own = posixpath.basename(webdataset_key(described_by(name)))
+    written = next((record[each] for each in FILE_FIELDS[:-2] if isinstance(record.get(each), str)), None)
+    if written is not None:
+        return _is_described(dict(record)) and posixpath.basename(webdataset_key(written)) != own
+    return bool(_pairs(record) or _objects(record) or any(key.endswith(SUFFIXES) for key in record))
+
+
+def webdataset_key(name: str) -> str:
+    """A WebDataset sample's key ends at the first dot of its files' names."""
+    folder, base = posixpath.split(name)
+    return posixpath.join(folder, base.partition(".")[0])
+
+
 def described_by(name: str) -> str:
     """The path, perhaps without its extension, of a sidecar's picture. waifuc hides a.png's in .a_meta.json."""
     hidden = re.fullmatch(r"(.*/)?\.([^/]+)_meta\.json", name)
-    return f"{hidden[1] or ''}{hidden[2]}" if hidden else name.rpartition(".")[0]
+    return f"{hidden[1] or ''}{hidden[2]}" if hidden else _HYDRUS_SUFFIX.sub("", name.rpartition(".")[0])
 
 
-def read_sidecar(name: str, data: bytes) -> tuple[list[str], Fields]:
-    """Its tags, and all its fields. Plain text is the field `text`, and a JSON list the field `tags`."""
+def read_sidecar(name: str, data: bytes) -> tuple[list[str], Fields, str]:
+    """Its tags, all its fields and its dialect. Plain text is the field `text`, and a JSON list the field `tags`."""
     if len(data) > MAX_SIDECAR_BYTES:
         raise Unusable(f"it is over {MAX_SIDECAR_BYTES // 2**20} MB")
-    text = decode(data)
-    if not name.lower().endswith(".json"):
-        return ([], {}) if YOLO_LINE.match(text) else (_limited(tags.split(privacy.scrubbed(text))), {"text": text})
-    value = parse_json(text)
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-        value = value[0]  # an API's answer with one post
-    if not isinstance(value, dict | list):
-        raise Unusable("it is not a JSON object")
-    record = unwrapped(normalised(value)) if isinstance(value, dict) else {"tags": value}
-    return _limited(record_tags(record)), record
+    dialect = next(each for each in _SIDECARS if name.lower().endswith(each.suffixes))
+    found, record = dialect.read(decode(data))
+    return _limited(found), record, dialect.name
+
+
+@functools.lru_cache(maxsize=256)
+def read_folder(path: str, any_name: bool) -> tuple[list[str], str]:
+    """The tags that a folder's name gives, and their dialect. `any_name` says that every folder is a class."""
+    for dialect in _FOLDERS:
+        if (match := re.fullmatch(dialect.pattern, path)) and any(map(str.isalpha, match[1])):
+            name = match[1]
+            if contained(f"{name}/") == [f"{name}/"] and not privacy.is_private_column(name):
+                return captions.read(privacy.scrubbed(name), spaced=False), dialect.name
+    name = posixpath.basename("/".join(contained(f"{path}/")).rstrip("/")) if any_name else ""
+    return fields.field_tags({"class": [name]}, "class"), "the folders' names"
 
 
 def unwrapped(record: Fields) -> Fields:
@@ -81,59 +214,41 @@ def _limited(found: list[str]) -> list[str]:
     return found
 
 
-def record_tags(record: Mapping[str, Any], fields: Sequence[str] = TAG_FIELDS) -> list[str]:
-    return next((_field_tags(record, name) for name in fields if record.get(name)), [])
+def read_table(name: str, data: bytes, wanted: Sequence[str] = ()) -> Table | None:
+    """None if it names no pictures.
 
-
-def read_table(name: str, data: bytes, columns: Sequence[str] = ()) -> Table | None:
-    """A CSV or JSON Lines table, or None if it names no pictures.
-
-    Tags come from `columns`, else from a column with a name such as `tags`, else from those that describe the picture.
+    Tags come from the `wanted` columns, else from one with a name such as `tags`, else from those that describe the
+    picture.
     """
-    text = decode(data)
-    records = _jsonl_records(text) if name.lower().endswith(".jsonl") else csv_records(text, _NAMING)
-    fields = list(dict.fromkeys(name for record in records for name in record))
+    dialect, records = _rows(name, data)
+    present = list(dict.fromkeys(name for record in records for name in record))
     naming = [name for name in _NAMING if any(record.get(name) not in (None, "") for record in records)]
-    boxes = any(set(box) <= set(fields) for box in BOX_FIELDS) and not set(fields) & set(TAG_FIELDS)
-    if boxes and not any(columns):
+    boxes = any(set(box) <= set(present) for box in BOX_FIELDS) and not set(present) & set(TAG_FIELDS)
+    if boxes and not any(wanted):
         return BOXES
     if not naming:
         return None
-    named = tags.unique(columns)
-    if missing := [column for column in named if column not in fields]:
-        raise Unusable(f"it has no column {missing[0]}, only {', '.join(fields)}")
-    others = [column for column in fields if column != naming[0]]
-    chosen = named or _tag_columns(name, others, records)
+    named = tags.unique(wanted)
+    if missing := [column for column in named if column not in present]:
+        raise Unusable(f"it has no column {missing[0]}, only {', '.join(present)}")
+    others = [column for column in present if column != naming[0]]
+    chosen = named or columns.choose(name, [column for column in others if column not in _NAMING], records)
+    tags_of = columns.reader(chosen, records, scrub=not named)
     rows = [
-        (
-            str(record[naming[0]]),
-            _limited([tag for column in chosen for tag in _field_tags(record, column, scrub=not named)]),
-            record,
-        )
+        (str(record[naming[0]]), _limited(tags_of(record)), record)
         for record in records
         if record.get(naming[0]) not in (None, "")
     ]
-    return Table(rows, chosen, [column for column in others if column not in chosen])
+    return Table(rows, chosen, [column for column in others if column not in chosen], dialect.name, dialect.stands_in)
 
 
-def _tag_columns(table: str, columns: list[str], records: list[Fields]) -> list[str]:
-    """A column is left unless something shows that it holds tags: a note taken for a tag would be published."""
-    if usual := [column for column in TAG_FIELDS if column in columns]:
-        return usual[:1]
-    worded = [
-        column
-        for column in columns
-        if column not in _NAMING
-        and not ratings.is_field(column)
-        and any(_is_words(record.get(column)) for record in records)
-    ]
-    if len(columns) == 1 and re.search("tag|label|caption", table.rpartition("/")[2].lower()):
-        return [column for column in worded if not privacy.is_private_column(column)]
-    return [
-        column
-        for column in worded
-        if privacy.is_tag_column(column, [_field_tags(record, column) for record in records if record.get(column)])
-    ]
+def _rows(name: str, data: bytes) -> tuple[Listing, list[Fields]]:
+    """In the first dialect that finds any. A file of an unknown kind is taken for CSV."""
+    parsed = functools.cache(lambda parse: parse(data))
+    for dialect in [each for each in _LISTINGS if name.lower().endswith(each.suffixes)] or _LISTINGS[:1]:
+        if rows := dialect.rows(parsed(dialect.parse)):
+            break
+    return dialect, rows
 
 
 def decode(data: bytes) -> str:
@@ -146,43 +261,24 @@ def decode(data: bytes) -> str:
     return text
 
 
-def _field_tags(record: Mapping[str, Any], name: str, scrub: bool = True) -> list[str]:
-    value = record.get(name)
-    spaced = name.startswith("tag string") and isinstance(value, str) and "," not in value  # Danbooru's own
-    return _tags(str(value).split() if spaced else value, privacy.scrubbed if scrub else str)
-
-
-def _tags(value: object, clean: Callable[[str], str]) -> list[str]:
-    if isinstance(value, dict):
-        return _tags(_members(value), clean)
-    if isinstance(value, list):
-        parts = (clean(item).split(",") if isinstance(item, str) else _tags(item, clean) for item in value)
-        return tags.unique(tag for part in parts for tag in part)
-    text = "" if value is None else str(value)
-    if re.fullmatch(r"""\[(['"].*['"])?\]""", text):  # a list, as pandas writes one into a cell
-        return tags.unique(clean(match[1]) for match in re.findall(r"""(['"])(.*?)\1(?=,|\]$)""", text))
-    return tags.split(clean(text))
-
-
-def _members(value: Fields) -> object:
-    """One tag with its details, tags with their scores, or groups of tags."""
-    if all(isinstance(score, int | float) for score in value.values()):
-        return [] if ratings.are_scores(value) else [tag for tag, score in value.items() if score >= _LIKELY]
-    if "name" in value:
-        return value["name"]
-    return [group for name, group in value.items() if not privacy.is_private_key(name)]
-
-
-def _is_words(value: object) -> bool:
-    """Whether a cell could be tags, unlike a score, a date or a link."""
-    if isinstance(value, str):
-        return "://" not in value and any(character.isalpha() for character in value)
-    return isinstance(value, list) and any(map(_is_words, value))
-
-
 def parse_json(text: str | bytes, where: str = "it") -> Any:
-    try:
+    with _parsing(where):
         return json.loads(decode(text) if isinstance(text, bytes) else text)
+
+
+def json_values(text: str, where: str = "it") -> Iterator[Any]:
+    """One value or, as gallery-dl leaves them when it appends, several in a row."""
+    decoder, end = json.JSONDecoder(), 0
+    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        with _parsing(where):
+            value, end = decoder.raw_decode(text, start)
+        yield value
+
+
+@contextlib.contextmanager
+def _parsing(where: str) -> Iterator[None]:
+    try:
+        yield
     except json.JSONDecodeError as error:
         raise Unusable(f"{where} is not valid JSON ({error.msg})") from None
     except (RecursionError, ValueError):
@@ -200,11 +296,6 @@ def _record(text: str, where: str = "it") -> Fields:
     if not isinstance(record := parse_json(text, where), dict):
         raise Unusable(f"{where} is not a JSON object")
     return normalised(record)
-
-
-def _jsonl_records(text: str) -> list[Fields]:
-    lines = enumerate(io.StringIO(text, newline=None), 1)
-    return [_record(line, f"line {number}") for number, line in lines if line.strip()]
 
 
 def csv_records(text: str, naming: Sequence[str] = FILE_FIELDS) -> list[Fields]:
