@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from anigen.data.loading.dataset import Dataset
 from anigen.pretrained.text import TextEncoder
+from anigen.runtime import cache
 from anigen.runtime.errors import UserError
-from anigen.runtime.files import atomic, cache_folder, digest, locked
+from anigen.runtime.files import atomic, digest
 from anigen.runtime.progress import progress
 
 WORDINGS = 6
@@ -51,8 +52,7 @@ class Embeddings:
     def of(cls, dataset: Dataset, encoder: TextEncoder) -> "Embeddings":
         if not dataset.index.tag_names:
             raise UserError(f"model.text= needs captions or tags, and {dataset.name} has none.")
-        folder = cache_folder("texts", digest([dataset.contents, encoder.checksum, _FRAMES, WORDINGS]))
-        with locked(folder, wait=True):
+        with cache.entry("texts", digest([dataset.contents, encoder.checksum, _FRAMES, WORDINGS])) as folder:
             if not (folder / "rows.npy").exists():
                 texts = {"": 0}
                 worded = (text for i in range(len(dataset)) for text in wordings(dataset.index.tags(i)))

@@ -21,6 +21,7 @@ from anigen.diffusion.loss import denoising_loss
 from anigen.diffusion.recipe import DiffusionRecipe
 from anigen.metrics.adherence import Probe, colours
 from anigen.pretrained.text import TextEncoder
+from anigen.runtime.files import cache_folder
 from tests.support.helpers import (
     assert_same_training,
     command,
@@ -55,6 +56,7 @@ def test_embeddings_are_cached_and_a_text_run_continues(dataset, text_encoder, m
     train(dataset, "parts", model__text=text_encoder)
     assert_same_training(train(dataset, "parts", kimg=0.032), whole)
     assert set(batches) <= {1}  # the previews' prompts
+    assert list(cache_folder("texts").glob("*/.anigen-users"))  # so that the cache's bound covers them
     tuned = anigen.load(train(dataset, "tuned", init=whole, model__text=text_encoder))
     assert torch.equal(tuned.text_mean, anigen.load(whole).text_mean)
 
