@@ -81,7 +81,7 @@ def start(settings: Training, device: torch.device) -> tuple[Training, Dataset, 
 
 def _check_trigger(settings: Training, model: Model) -> None:
     if settings.trigger and not (isinstance(model, PictureModel) and all(map(model.knows, split(settings.trigger)))):
-        could = not getattr(model.config, "conditional", True) and not settings.init
+        could = not getattr(model.config, "conditional", True)
         raise UserError(
             f'trigger="{settings.trigger}" tags the pictures, and this {model.family} model would not take that tag. '
             f"Leave it out{', or set model.conditional=true' * could}."
