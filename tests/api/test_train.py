@@ -42,7 +42,7 @@ def test_groups_presets_and_dotted_names_are_taken_and_init_names_the_model(data
     ("mistake", "message"),
     [
         ({"minute": 1}, "minute is not a setting. Did you mean `minutes`?"),
-        ({"model": "gan"}, "no model=gan. Choose from diffusion, stylegan"),
+        ({"model": "gan"}, "no model=gan. Choose from diffusion, latent, stylegan"),
         ({"lr": -1}, "model.lr=-1"),
         ({"experiment": "elite"}, "Choose from anime_elite"),
         ({"prune": {"fraction": 0.1}}, "without prune=rounds"),
