@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from anigen.diffusion import backbone, enlarging
+from anigen.diffusion import backbone
 from anigen.diffusion.conditioning import Conditioner
 from anigen.diffusion.config import Config
+from anigen.diffusion.diffusers_code import enlarging
 from anigen.diffusion.process import cosine_log_snr
-from anigen.runtime.errors import UserError
 
 _DETAIL_SPREAD = 0.1  # to begin with
 
@@ -19,7 +19,7 @@ _DETAIL_SPREAD = 0.1  # to begin with
 class _OnPatches(nn.Module):
     def __init__(self, config: Config, channels: int, tags: int, local: bool = False) -> None:
         super().__init__()
-        self._patch = config.patch
+        self.patch = config.patch
         self.multiple = config.patch * 2 ** (len(config.widths) - 1)
         self.unet = backbone.build(config, channels * config.patch**2, local)
         self.conditioner = Conditioner(config, tags, backbone.condition_width(self.unet))
@@ -35,9 +35,9 @@ class _OnPatches(nn.Module):
         height, width = z.shape[2:]
         if height % self.multiple or width % self.multiple:
             z = F.pad(z, (0, -width % self.multiple, 0, -height % self.multiple))
-        patches = F.pixel_unshuffle(z, self._patch).contiguous(memory_format=torch.channels_last)
+        patches = F.pixel_unshuffle(z, self.patch).contiguous(memory_format=torch.channels_last)
         output = backbone.predict(self.unet, patches, timesteps, self.conditioner(prompts, labels))
-        return F.pixel_shuffle(output, self._patch)[:, :, :height, :width].float()
+        return F.pixel_shuffle(output, self.patch)[:, :, :height, :width].float()
 
 
 class Detail(_OnPatches):
@@ -73,14 +73,9 @@ class Denoiser(_OnPatches):
         self.details = nn.ModuleList(Detail(config, channels, tags, i) for i in range(len(config.enlargements)))
 
     @property
-    def patch(self) -> int:
-        """For other tools, which run `unet` on such patches, and nothing else."""
-        if self.details:
-            raise UserError(
-                "This model was enlarged from a lower resolution, and so has several UNets, which other tools cannot "
-                "run. For a single one, train with model.enlarge=false, or without init=."
-            )
-        return self._patch
+    def stages(self) -> list[Detail]:
+        """`details`, with their type."""
+        return [each for each in self.details if isinstance(each, Detail)]
 
     @property
     def parts(self) -> list[_OnPatches]:

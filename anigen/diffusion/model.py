@@ -77,6 +77,10 @@ class DiffusionModel(PictureModel):
         return sum(parameter.numel() for parameter in self.denoiser.parameters())
 
     @property
+    def external_networks(self) -> dict[str, str]:
+        return {"text encoder": self.public_config()["text"]} if self.config.text else {}
+
+    @property
     def unguided(self) -> Mapping[str, object]:
         """Autoguidance stays as users get it, since it corrects the network's errors and keeps the variety."""
         return {**self._sampling_defaults, "guidance": 1}
@@ -147,12 +151,12 @@ class DiffusionModel(PictureModel):
     def portable(self, kind: str, options: Mapping[str, object]) -> dict[str, bytes]:
         copy = Sampling.parse(options).text_encoder
         if not isinstance(self.codec, PixelCodec):
-            raise UserError("Only a model that works in pixels can be exported for diffusers.")
+            raise UserError("Only a model that works in pixels or in latents can be exported for diffusers.")
         text = None
         if self.config.text:
             text = to_diffusers.Text(self.text_encoder(copy), self.text_mean, self.text_spread)
         return to_diffusers.folder(
-            self.denoiser, self.process, self.tags, self.resolution, text, self.guide, self.config.sampling
+            self.denoiser, self.process, self.tags, self.resolution, text, self.guide, self.config
         )
 
     def is_export(self, kind: str, path: Path) -> bool:

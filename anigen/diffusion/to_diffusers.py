@@ -15,10 +15,9 @@ import diffusers
 import torch
 from torch import Tensor
 
-from anigen.diffusion import diffusers_code
+from anigen.diffusion import conditioning, diffusers_code
 from anigen.diffusion.codec import PixelCodec, Shape
-from anigen.diffusion.conditioning import TEXT_LENGTH
-from anigen.diffusion.config import FIRST_SAMPLING
+from anigen.diffusion.config import Config
 from anigen.diffusion.denoiser import Denoiser
 from anigen.diffusion.diffusers_code.conditioner import Conditioner
 from anigen.diffusion.process import NoiseProcess, betas
@@ -49,26 +48,28 @@ def folder(
     tags: list[str],
     resolution: tuple[int, int],
     text: Text | None,
-    guide: Denoiser | None = None,
-    sampling: Mapping[str, Any] = FIRST_SAMPLING,
+    guide: Denoiser | None,
+    config: Config,
     latents: Latents | None = None,
 ) -> dict[str, bytes]:
-    """The folder's files, by name. `sampling` holds the model's defaults."""
+    """The folder's files, by name."""
     networks = {"unet": denoiser} | ({"guide": guide} if guide else {})
     # safetensors needs contiguous weights. The model's own stay channels-last, since it may be in use.
     parts: dict[str, Any] = {
         name: copy.deepcopy(each.unet).to("cpu", memory_format=torch.contiguous_format)
         for name, each in networks.items()
     }
-    defaults = {name: value for name, value in sampling.items() if name != "solver"}
+    defaults = {name: value for name, value in config.sampling.items() if name != "solver"}
     settings: dict[str, Any] = {"tags": tags, "sampling": defaults | {"lowest_log_snr": process.lowest_log_snr}}
+    settings |= {"triggers": config.triggers, "guide_knows_triggers": config.guide_follows == "all"}
     settings["shape"] = list(latents.shape if latents else PixelCodec().shape(resolution))
     if latents:
         parts["vae"] = latents.network
         settings |= {"latent_mean": latents.mean.flatten().tolist(), "latent_spread": latents.spread.flatten().tolist()}
     parts["conditioner"] = _conditioner(list(networks.values()), text, settings)
     prediction = "epsilon" if process.prediction == "epsilon" else "v_prediction"
-    parts["scheduler"] = SOLVERS[sampling["solver"]](trained_betas=betas(process.log_snr), prediction_type=prediction)
+    solver = SOLVERS[config.sampling["solver"]]
+    parts["scheduler"] = solver(trained_betas=betas(process.log_snr), prediction_type=prediction)
     with tempfile.TemporaryDirectory() as root:
         for name, part in parts.items():
             part.save_pretrained(Path(root, name))
@@ -84,6 +85,7 @@ def folder(
     code = importlib.resources.files(diffusers_code)
     return files | {
         "pipeline.py": (code / "pipeline.py").read_bytes(),
+        "enlarging.py": (code / "enlarging.py").read_bytes(),
         "conditioner/conditioner.py": (code / "conditioner.py").read_bytes(),
         "model_index.json": json.dumps(index, indent=2).encode(),
     }
@@ -91,18 +93,41 @@ def folder(
 
 @torch.no_grad()
 def _conditioner(denoisers: list[Denoiser], text: Text | None, settings: Mapping[str, Any]) -> Conditioner:
-    """Labels are zeros when sampling, so their columns are dropped. A text's scale is folded into the first layer."""
-    states = [each.conditioner.net.state_dict() for each in denoisers]
-    for state in states:
-        weight = state["0.weight"][:, denoisers[0].conditioner.labels :]
-        state["0.weight"] = weight * (TEXT_LENGTH / text.spread) if text else weight
-    widths = [weight.shape[1], len(weight), len(states[0]["2.bias"])]
-    conditioner: Conditioner = Conditioner(widths, patch=denoisers[0].patch, guided=len(states) > 1, **settings)
-    for net, state in zip(conditioner.nets, states, strict=True):
-        net.load_state_dict(state)
+    first = denoisers[0]
+    details = [
+        {
+            "unet": {name: value for name, value in each.unet.config.items() if not name.startswith("_")},
+            "widths": _widths(each.conditioner),
+            "patch": each.patch,
+            "ratio": each.ratio,
+        }
+        for each in first.stages
+    ]
+    conditioner: Conditioner = Conditioner(
+        _widths(first.conditioner), patch=first.patch, guided=len(denoisers) > 1, details=details, **settings
+    )
+    stages: Any
+    for net, stages, denoiser in zip(conditioner.nets, conditioner.stages, denoisers, strict=True):
+        net.load_state_dict(_folded(denoiser.conditioner, text))
+        for stage, detail in zip(stages, denoiser.stages, strict=True):
+            stage.net.load_state_dict(_folded(detail.conditioner, text))
+            stage.unet.load_state_dict(detail.unet.state_dict())
+            stage.spread.copy_(detail.log_spread.exp())
     if text:
         conditioner.mean.copy_(text.mean)
     return conditioner
+
+
+def _widths(conditioner: conditioning.Conditioner) -> list[int]:
+    hidden, inputs = conditioner.first.shape
+    return [inputs - conditioner.labels, hidden, len(conditioner.net.get_parameter("2.bias"))]
+
+
+def _folded(conditioner: conditioning.Conditioner, text: Text | None) -> dict[str, Tensor]:
+    """Labels are zeros when sampling, so their columns are dropped. A text's scale is folded into the first layer."""
+    weight = conditioner.first[:, conditioner.labels :]
+    scale = conditioning.TEXT_LENGTH / text.spread if text else 1
+    return conditioner.net.state_dict() | {"0.weight": weight * scale}
 
 
 def is_our_folder(path: Path) -> bool:

@@ -79,6 +79,11 @@ class Model(nn.Module):
                 values[name] = Path(path).name
         return values
 
+    @property
+    def external_networks(self) -> dict[str, str]:
+        """The names of those that it needs and an export does not hold, by their roles."""
+        return {}
+
     def parse_options(self, options: Mapping[str, object]) -> Settings:
         """The options, checked and with this model's defaults."""
         return self.sampling_class.parse(options)

@@ -37,7 +37,7 @@ def model_card(model: Model, provenance: Provenance, prompt: str) -> str:
 
 ## Use
 
-With anigen installed, `model.safetensors` is all that sampling needs. Loading it runs no code.
+With anigen installed, sampling needs {_needs(model)}. Loading it runs no code.
 
 ```python
 import anigen
@@ -72,6 +72,12 @@ def is_unsigned(card: Path) -> bool:
     """Whether it is a card of anigen's that bears no signature, which is known by its first lines."""
     text = card.read_text("utf-8", "replace") if card.is_file() else ""
     return text.startswith(_UNSIGNED_START) and _SIGNATURE not in text
+
+
+def _needs(model: Model) -> str:
+    if not (others := [f"the {role} `{name}`" for role, name in model.external_networks.items()]):
+        return "only `model.safetensors`"
+    return f"{', '.join(others)} and `model.safetensors`"
 
 
 def _prompted(model: Model) -> bool:
@@ -120,7 +126,7 @@ def _scores(scores: Mapping[str, Any]) -> str:
 
 def _tags(model: Model) -> str:
     if _prompted(model) and not model.vocabulary:
-        return "A prompt is free text. The encoder that reads it, named below, is not part of this file."
+        return "A prompt is free text."
     if not model.vocabulary:
         return "It was trained without tags and takes no prompt."
     return (

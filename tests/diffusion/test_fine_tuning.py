@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import anigen
-from anigen.diffusion import enlarging, weighting
+from anigen.diffusion import weighting
+from anigen.diffusion.diffusers_code import enlarging
 from tests.support.helpers import assert_same_training, command, refused, train, write_drawings
 from tests.support.swatches import QUICK, colour_of, swatches
 
@@ -103,5 +104,3 @@ def test_a_higher_resolution_starts_from_the_parents_prediction_enlarged(dataset
         expected = parent.process.denoised(getattr(parent, name)(small, *inputs), small, theirs)
         found = child.process.denoised(getattr(child, name)(z, *inputs), z, ours)
         torch.testing.assert_close(found, enlarging.resampled(expected, (48, 48)), atol=1e-4, rtol=0)
-    with refused("enlarged from a lower resolution"):
-        command("export", run=once)

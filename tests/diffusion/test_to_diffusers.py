@@ -12,17 +12,24 @@ from tests.support.helpers import train
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["pixels", "latents"])
-def test_it_samples_as_the_model_does(dataset, autoencoder, brief_previews, monkeypatch, kind):
+@pytest.mark.parametrize("kind", ["pixels", "latents", "enlarged"])
+def test_it_samples_as_the_model_does(dataset, trained, autoencoder, brief_previews, monkeypatch, kind):
     monkeypatch.setattr("diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", str(Path("modules").resolve()))
     settings = {
-        "pixels": {"model__guide": 0, "model__prediction": "epsilon"},
+        "enlarged": {"init": trained, "trigger": "mine", "resolution": 24, "batch": 4, "kimg": 0.016},
+        "pixels": {"model__prediction": "epsilon"},
         "latents": {"model": "latent", "model__autoencoder": autoencoder, "model__views": 1},
     }[kind]
-    model = anigen.load(train(dataset, "run", resolution="12x8", model__lr=0.01, kimg=0.064, **settings))
+    model = anigen.load(train(dataset, "run", **{"resolution": "12x8", "model__lr": 0.01, "kimg": 0.064} | settings))
+    if model.config.triggers:  # which so few steps leave without effect
+        model.denoiser.conditioner.first.data[:, -1] = 5
     anigen.export(model, "hub")
     assert not [path for path in Path("hub").rglob("*.json") if bytes(autoencoder.parent) in path.read_bytes()]
-    pipeline, prompts = DiffusionPipeline.from_pretrained("hub", trust_remote_code=True), ["blue hair", "smile"]
+    assert (f"needs the autoencoder `{autoencoder.name}`" in Path("run/export/README.md").read_text()) == (
+        kind == "latents"
+    )
+    pipeline = DiffusionPipeline.from_pretrained("hub", trust_remote_code=True)
+    prompts = [", ".join(["blue hair", *model.config.triggers]), "smile"]
 
     def ours(**options):
         return np.stack(model.sample(prompts, [3, 4], **{"batch": 2} | options)).astype(int)
@@ -40,6 +47,5 @@ def test_it_samples_as_the_model_does(dataset, autoencoder, brief_previews, monk
         "guidance_interval": (0.5, 3),
     }
     assert np.abs(ours(**given) - theirs(**named)).max() <= 1 < np.abs(ours(steps=3) - theirs(**named)).max()
-    if model.guide:
-        plain = theirs(**named, autoguidance_scale=1)
-        assert np.abs(ours(**given, autoguidance=1) - plain).max() <= 1 < np.abs(ours(**given) - plain).max()
+    plain = theirs(**named, autoguidance_scale=1)
+    assert np.abs(ours(**given, autoguidance=1) - plain).max() <= 1 < np.abs(ours(**given) - plain).max()

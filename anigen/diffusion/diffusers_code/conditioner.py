@@ -3,8 +3,23 @@
 from typing import Any
 
 import torch
-from diffusers import ConfigMixin, ModelMixin
+from diffusers import ConfigMixin, ModelMixin, UNet2DConditionModel
 from diffusers.configuration_utils import register_to_config
+
+
+def _layers(inputs: int, hidden: int, outputs: int) -> torch.nn.Sequential:
+    return torch.nn.Sequential(torch.nn.Linear(inputs, hidden), torch.nn.SiLU(), torch.nn.Linear(hidden, outputs))
+
+
+class Stage(torch.nn.Module):
+    """What a move to a higher resolution added: a UNet for the detail, with layers of its own for the prompt."""
+
+    spread: torch.Tensor
+
+    def __init__(self, channels: int, unet: dict[str, Any], widths: list[int], patch: int, ratio: float) -> None:
+        super().__init__()
+        self.unet, self.net, self.patch, self.ratio = UNet2DConditionModel(**unet), _layers(*widths), patch, ratio
+        self.register_buffer("spread", torch.zeros(channels))
 
 
 class Conditioner(ModelMixin, ConfigMixin):  # type: ignore[misc]
@@ -12,6 +27,7 @@ class Conditioner(ModelMixin, ConfigMixin):  # type: ignore[misc]
 
     `shape` is that of what the UNet denoises: pixels, or latents less `latent_mean` and over `latent_spread`.
     `sampling` holds the pipeline's defaults. A model that is `guided` has a second set of layers, for its guide.
+    `details` describe an enlarged model's stages, coarsest first.
     """
 
     @register_to_config  # type: ignore[untyped-decorator]
@@ -25,14 +41,16 @@ class Conditioner(ModelMixin, ConfigMixin):  # type: ignore[misc]
         guided: bool = False,
         latent_mean: list[float] | None = None,
         latent_spread: list[float] | None = None,
+        details: list[dict[str, Any]] | None = None,
+        triggers: list[str] | None = None,
+        guide_knows_triggers: bool = True,
     ) -> None:
         super().__init__()
-        inputs, hidden, outputs = widths
-        self.nets = torch.nn.ModuleList(
-            torch.nn.Sequential(torch.nn.Linear(inputs, hidden), torch.nn.SiLU(), torch.nn.Linear(hidden, outputs))
-            for _ in range(1 + guided)
+        self.nets = torch.nn.ModuleList(_layers(*widths) for _ in range(1 + guided))
+        self.stages = torch.nn.ModuleList(
+            torch.nn.ModuleList(Stage(shape[0], **each) for each in details or ()) for _ in self.nets
         )
-        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("mean", torch.zeros(widths[0]))
 
     def forward(self, x: torch.Tensor, guide: bool = False) -> torch.Tensor:
         condition: torch.Tensor = self.nets[guide](x)

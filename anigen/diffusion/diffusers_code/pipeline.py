@@ -5,12 +5,16 @@ With a CPU generator for each picture, it draws what anigen draws from their see
 
 import inspect
 import math
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from diffusers import DiffusionPipeline, ImagePipelineOutput
 from diffusers.utils.torch_utils import randn_tensor
+
+from .enlarging import enlarged
 
 
 class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
@@ -55,21 +59,24 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
         prompts = [
             each for each in ([prompt] if isinstance(prompt, str) else prompt) for _ in range(num_images_per_prompt)
         ]
-        wanted = torch.stack([self._input(each) for each in prompts])
-        unwanted = self._input(negative_prompt).expand_as(wanted)
-        # The worse predictions to steer away from: each one's scale, its inputs, and whether the guide makes it.
-        worse = [] if torch.equal(wanted, unwanted) else [(options["guidance"], unwanted, False)]
-        worse += [] if self.guide is None else [(options["autoguidance"], wanted, True)]
+        # A trigger chooses a style. Guidance acts within that style, or it would exaggerate it.
+        triggers, rests = zip(*map(self._parted, prompts), strict=True)
+        wanted, unwanted = self._inputs(prompts), self._inputs([f"{each}, {negative_prompt}" for each in triggers])
+        known = self._inputs(rests) if any(triggers) and not config.guide_knows_triggers else wanted
+        # For each kind of guidance: its scale, the better and the worse inputs, and whether the guide takes the worse.
+        kinds = [] if torch.equal(wanted, unwanted) else [(options["guidance"], wanted, unwanted, False)]
+        kinds += [] if self.guide is None else [(options["autoguidance"], known, known, True)]
 
         levels, solver = self._solver(options["steps"])
         noisy = {"generator": generator} if "generator" in inspect.signature(solver.step).parameters else {}
         z = randn_tensor((len(prompts), *config.shape), generator, self.device)
         for (level, signal), timestep in zip(self.progress_bar(levels), solver.timesteps, strict=True):
-            x = better = self._denoised(z, level, signal, wanted)
+            x = plain = self._denoised(z, level, signal, wanted)
             if options["interval"][0] <= math.sqrt(1 / signal - 1) <= options["interval"][1]:
-                for scale, inputs, guide in worse:
+                for scale, good, bad, guide in kinds:
                     if scale != 1:
-                        x = x + (scale - 1) * (better - self._denoised(z, level, signal, inputs, guide))
+                        better = plain if good is wanted else self._denoised(z, level, signal, good)
+                        x = x + (scale - 1) * (better - self._denoised(z, level, signal, bad, guide))
             # Clipping here, and not in the solver, keeps guidance from fading colours.
             z = solver.step(x.clamp(-1, 1) if self.vae is None else x, timestep, z, **noisy).prev_sample
         if self.vae is not None:
@@ -99,15 +106,51 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
     def _denoised(
         self, z: torch.Tensor, level: int, signal: float, inputs: torch.Tensor, guide: bool = False
     ) -> torch.Tensor:
-        output = self._predict(z, torch.tensor([level], device=z.device), self.conditioner(inputs, guide), guide)
-        alpha, sigma = math.sqrt(signal), math.sqrt(1 - signal)
+        output, alpha, sigma = self._output(z, level, signal, inputs, guide), math.sqrt(signal), math.sqrt(1 - signal)
         if self.scheduler.config.prediction_type == "epsilon":
             return (z - sigma * output) / alpha
         return alpha * z - sigma * output
 
-    def _input(self, prompt: str) -> torch.Tensor:
-        row: torch.Tensor = torch.zeros_like(self.conditioner.mean)
+    def _output(self, z: torch.Tensor, level: int, signal: float, inputs: torch.Tensor, guide: bool) -> torch.Tensor:
+        timestep = torch.tensor([level], device=z.device)
+
+        def network(z: torch.Tensor, log_snr: float, stages: list[Any]) -> torch.Tensor:
+            if not stages:
+                unet, patch = self.guide if guide else self.unet, self.conditioner.config.patch
+                return _predict(unet, patch, z, timestep, self.conditioner(inputs, guide))
+            *coarser, last = stages
+            output, hints = enlarged(
+                lambda small: network(small, log_snr + 2 * math.log(last.ratio), coarser),
+                z,
+                z.new_tensor([log_snr]),
+                last.ratio,
+                last.spread.view(-1, 1, 1),
+                self.scheduler.config.prediction_type.removesuffix("_prediction"),
+            )
+            return output + _predict(last.unet, last.patch, hints, timestep, last.net(inputs))
+
+        return network(z, math.log(signal / (1 - signal)), list(self.conditioner.stages[guide]))
+
+    def _parted(self, prompt: str) -> tuple[str, str]:
+        """A prompt's triggers, and the rest of it."""
+        edges = (r"(?<!\w)", r"(?!\w)") if self.text_encoder else ("(?:^|(?<=, ))", "(?=,|$)")
+        rest, found = ", ".join(self._parts(prompt)), []
+        for trigger in self.conditioner.config.triggers:
+            rest, count = re.subn(re.escape(trigger).join(edges), "", rest)
+            found += [trigger] * bool(count)
+        return ", ".join(found), rest
+
+    def _parts(self, prompt: str) -> list[str]:
         parts = [" ".join(part.lower().split()) for part in prompt.split(",") if part.strip()]
+        as_typed = parts if self.text_encoder else self.conditioner.config.tags
+        return [part if part in as_typed else part.replace("_", " ") for part in parts]
+
+    def _inputs(self, prompts: Sequence[str]) -> torch.Tensor:
+        rows = {prompt: self._input(self._parts(prompt)) for prompt in set(prompts)}
+        return torch.stack([rows[prompt] for prompt in prompts])
+
+    def _input(self, parts: list[str]) -> torch.Tensor:
+        row: torch.Tensor = torch.zeros_like(self.conditioner.mean)
         if parts and self.text_encoder:
             length = self.text_encoder.config.max_position_embeddings
             tokens = self.tokenizer(
@@ -118,20 +161,18 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
             )
         tags = self.conditioner.config.tags
         for part in parts:
-            if (tag := part if part in tags else part.replace("_", " ")) not in tags:
+            if part not in tags:
                 raise ValueError(f'Unknown tag "{part}". pipeline.conditioner.config.tags lists those that it knows.')
-            row[tags.index(tag)] = 1
+            row[tags.index(part)] = 1
         return row
 
-    def _predict(
-        self, z: torch.Tensor, level: torch.Tensor, condition: torch.Tensor, guide: bool = False
-    ) -> torch.Tensor:
-        unet = self.guide if guide else self.unet
-        patch, (height, width), config = self.conditioner.config.patch, z.shape[2:], unet.config
-        multiple = patch * 2 ** (len(config.block_out_channels) - 1)
-        patches = F.pixel_unshuffle(F.pad(z, (0, -width % multiple, 0, -height % multiple)), patch).to(condition.dtype)
-        if config.class_embed_type:
-            output = unet(patches, level, None, class_labels=condition).sample
-        else:
-            output = unet(patches, level, condition.unflatten(1, (-1, config.cross_attention_dim))).sample
-        return F.pixel_shuffle(output, patch)[:, :, :height, :width].float()
+
+def _predict(unet: Any, patch: int, z: torch.Tensor, level: torch.Tensor, condition: torch.Tensor) -> torch.Tensor:
+    (height, width), config = z.shape[2:], unet.config
+    multiple = patch * 2 ** (len(config.block_out_channels) - 1)
+    patches = F.pixel_unshuffle(F.pad(z, (0, -width % multiple, 0, -height % multiple)), patch).to(condition.dtype)
+    if config.class_embed_type:
+        output = unet(patches, level, None, class_labels=condition).sample
+    else:
+        output = unet(patches, level, condition.unflatten(1, (-1, config.cross_attention_dim))).sample
+    return F.pixel_shuffle(output, patch)[:, :, :height, :width].float()

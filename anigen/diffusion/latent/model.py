@@ -21,13 +21,14 @@ class LatentModel(DiffusionModel):
     codec: LatentCodec
     # The autoencoder bounds its own batches.
     batch_pixels: ClassVar[Mapping[str, int]] = {"cpu": 2**19, "cuda": 2**22, "mps": 2**20}
-    summary = (
-        "A latent diffusion model of anime pictures, built on diffusers' UNet and trained with anigen. Its pictures "
-        "are decoded by the autoencoder that is named below, which is not part of this file."
-    )
+    summary = "A latent diffusion model of anime pictures, built on diffusers' UNet and trained with anigen."
 
     def build_codec(self) -> LatentCodec:
         return LatentCodec(self.config)
+
+    @property
+    def external_networks(self) -> dict[str, str]:
+        return {"autoencoder": self.public_config()["autoencoder"], **super().external_networks}
 
     def parse_options(self, options: Mapping[str, object]) -> Sampling:
         """It also loads the autoencoder, so that a missing one fails before any work is done."""
@@ -51,5 +52,5 @@ class LatentModel(DiffusionModel):
         network.register_to_config(_name_or_path=self.public_config()["autoencoder"])
         latents = to_diffusers.Latents(network, codec.shape(self.resolution), codec.mean, codec.spread)
         return to_diffusers.folder(
-            self.denoiser, self.process, self.tags, self.resolution, text, self.guide, self.config.sampling, latents
+            self.denoiser, self.process, self.tags, self.resolution, text, self.guide, self.config, latents
         )
