@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+_YOUNGEST = 128  # steps. A younger network has not learned the colours, and steering away from it spoils them.
+
 
 class Trail(nn.Module):
     """Copies of a network, taken whenever the number of steps has doubled. It holds those that may yet be the guide."""
@@ -18,8 +20,8 @@ class Trail(nn.Module):
         self.register_buffer("copies", _flat(network).half().repeat(count, 1))
 
     def chosen(self, steps: int) -> int:
-        """The guide after that many steps is the copy from step 2**chosen, which is nearest to its share of them."""
-        return max(0, round(math.log2(steps * self._share)))
+        """The guide after that many steps is the copy from step 2**chosen: the nearest to its share, if old enough."""
+        return max(round(math.log2(steps * self._share)), min(steps, _YOUNGEST).bit_length() - 1)
 
     @torch.no_grad()
     def follow(self, network: nn.Module, guide: nn.Module, steps: int) -> None:

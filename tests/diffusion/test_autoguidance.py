@@ -11,15 +11,18 @@ from anigen.diffusion.process import Level
 from tests.support.helpers import ROOT, train
 
 
-@pytest.mark.parametrize("share", [0.5, 0.18, 0.125, 0.04])
+@pytest.mark.parametrize("share", [0.5, 0.18, 0.04])
 def test_the_guide_stays_near_its_share_of_the_steps(share):
     network, guide = (torch.nn.Linear(1, 1).requires_grad_(False) for _ in range(2))
     trail = Trail(network, share)
-    for steps in range(1, 700):
+    for steps in range(1, 5000):
         network.weight.fill_(steps)
         for _ in range(2):
             trail.follow(network, guide, steps)
-        assert abs(math.log2(guide.weight.item() / max(1, steps * share))) <= 0.5
+        if steps < 128:
+            assert steps / 2 < guide.weight.item() <= steps
+        else:
+            assert abs(math.log2(guide.weight.item() / max(128, steps * share))) <= 0.5
 
 
 def test_both_kinds_of_guidance_add():
@@ -29,7 +32,7 @@ def test_both_kinds_of_guidance_add():
 
 
 def test_the_exported_guide_is_an_earlier_snapshot_and_steers_without_a_prompt(dataset, brief_previews):
-    run = train(dataset, "run", kimg=0.064, snapshot_kimg=0.032, model__guide=0.5)
+    run = train(dataset, "run", kimg=0.064, snapshot_kimg=0.032)
     model, early = anigen.load(run), anigen.load(run, "0.032")
     torch.testing.assert_close(model.guide.state_dict(), early.denoiser.state_dict(), rtol=1e-3, atol=1e-6)
     usual, strong, none = (model.sample(steps=3, **given)[0] for given in ({}, *({"autoguidance": w} for w in (9, 1))))

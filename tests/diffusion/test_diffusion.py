@@ -200,7 +200,7 @@ def test_guidance_acts_only_inside_its_interval(learned):
     def draw(**options):
         return np.asarray(learned.sample("blue hair", **options)[0])
 
-    assert np.array_equal(draw(guidance=5, interval=(1e5, 1e6)), draw(guidance=1))
+    assert np.array_equal(draw(guidance=5, interval=(1e5, 1e6)), draw(guidance=1, autoguidance=1))
     for a, b in itertools.combinations([draw(guidance=1), draw(interval=(1, 3)), draw(interval=(0, 1e6))], 2):
         assert not np.array_equal(a, b)
 
