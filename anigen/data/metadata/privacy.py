@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from anigen.data.metadata.tags import remembered
+
 LONGEST_TAG = 2000  # letters; a longer one is data of some other kind
 
 _PRIVATE_WORDS = """
@@ -54,6 +56,7 @@ def scrubbed(text: str) -> str:
     return "\n".join(_PART.sub(lambda part: _scrubbed_part(part[0]), line) for line in lines)
 
 
+@remembered
 def _scrubbed_part(part: str) -> str:
     if len(part) <= LONGEST_TAG and not _labelled_private(part) and not _IS_PRIVATE.search(part):
         return part

@@ -1,6 +1,7 @@
 """Tags: one spelling for each, and the vocabulary that a model knows."""
 
 import difflib
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 from anigen.runtime.errors import UserError
 
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff\ud800-\udfff]")
+remembered = functools.lru_cache(maxsize=2**15)  # for work on one tag: a few thousand make up most of any dataset
 
 
+@remembered
 def normalise(tag: str) -> str:
     """`Blue_Hair` and `blue  hair` are `blue hair`. Emoticons such as `^_^` keep their underscore."""
     while (simpler := _simplified(tag)) != tag:  # one pass can leave work for another, as when an invisible letter goes
