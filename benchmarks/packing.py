@@ -35,6 +35,22 @@ def main() -> None:
             ours = run("data_prep", "pack", f"source={source}", f"out={work}/out", f"resolution={side}")
             theirs = run("benchmarks.packing", source, f"{work}/usual.tar", side, suffix)
         report(f"{count:,} {name} to {side} px: pack, s", ours, at_most=theirs)
+    equal_names()
+
+
+def equal_names() -> None:
+    """A table of full paths from another machine, whose file names are all the same or all different."""
+    seconds = []
+    for name in ("0", "{}"):
+        with tempfile.TemporaryDirectory() as work:
+            paths = [f"{i}/{name.format(i)}.png" for i in range(5000)]
+            for i, path in enumerate(paths):
+                Path(work, "source", path).parent.mkdir(parents=True)
+                Image.new("RGB", (16, 16), i).save(Path(work, "source", path))
+            rows = "".join(f"/elsewhere/{path},smile\n" for path in paths)
+            Path(work, "source", "tags.csv").write_text(f"file,tags\n{rows}", "utf-8")
+            seconds.append(run("data_prep", "pack", f"source={work}/source", f"out={work}/out", "resolution=16"))
+    report("5,000 pictures of one name, in a table: pack, s", seconds[0], at_most=1.5 * seconds[1])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The files in a tar, a zip or a parquet file. `CONTAINERS` lists the kinds. No member's name reaches the disk."""
 
 import functools
+import importlib
 import io
 import logging
 import lzma
@@ -26,7 +27,11 @@ from anigen.runtime.files import cache_folder
 log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 512 * 2**20
-READ_ERRORS = (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+READ_ERRORS: tuple[type[Exception], ...] = OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile
+READ_ERRORS += zlib.error, lzma.LZMAError
+with suppress(ImportError):  # before Python 3.14
+    READ_ERRORS += (importlib.import_module("compression.zstd").ZstdError,)
+_UNLISTABLE: tuple[type[Exception], ...] = Unusable, *READ_ERRORS
 _UTF8_NAMES = 0x800  # a zip member's flag
 _UNREAD = ".rar", ".cbr", ".7z", ".cb7"
 
@@ -138,7 +143,7 @@ def open_container(path: Path, in_folder_order: bool) -> Iterator[list[Entry]]:
                     raise Damaged(f"{path} is a kind of archive that anigen does not read. Extract it first.")
                 raise Damaged(f"{path} is not a folder, nor a whole tar, zip or parquet file. Give one of those.")
             entries = stack.enter_context(container.open(path, in_folder_order))
-        except (Unusable, *READ_ERRORS) as error:
+        except _UNLISTABLE as error:
             raise Damaged(f"{path} is truncated or damaged: {error}. Copy or download it again.") from None
         yield entries
 

@@ -75,6 +75,8 @@ class Parquet:
         with _reading():
             for batch in self._file.iter_batches(columns=wanted, batch_size=4096):
                 for row in batch.to_pylist():
+                    if isinstance(row.get("json"), dict):  # the Hub's conversion of WebDataset shards
+                        row = row.pop("json") | row
                     yield row | {name: _named(row[name], names) for name, names in classes.items()}
 
     def as_folder(self) -> tuple[list[str], bytes]:

@@ -9,7 +9,7 @@ import posixpath
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -71,35 +71,43 @@ def stream_source(path: Path, skip: Path | None = None) -> Iterator[Iterable[Ent
         with open_container(path, in_folder_order=True) as entries:
             yield entries
         return
-    if _has_loose_pictures(files) or not any(map(is_container, files)):
+    card = _card(path)
+    if _has_loose_pictures(files, card) or not any(map(is_container, files)):
         yield files
         return
     with closing(Shelf()) as shelf:
-        yield [member for entry in files for member in _unpacked(shelf, path, entry)]
+        yield [member for entry in files for member in _unpacked(shelf, path, entry, card)]
 
 
-def _has_loose_pictures(files: Iterable[Entry]) -> bool:
+def _card(folder: Path) -> str:
+    """The text of a dataset's README, whose illustrations are no part of it."""
+    with suppress(OSError):
+        return (folder / "README.md").read_text("utf-8", errors="replace")
+    return ""
+
+
+def _has_loose_pictures(files: Iterable[Entry], card: str) -> bool:
     """Beside those, an archive is likely to be a backup of them."""
     previews, others = set(), set()
     for entry in files:
         stem = posixpath.splitext(entry.name)[0]
         if not entry.name.lower().endswith(SUFFIXES):
             others.add(stem)
-        elif _is_preview(entry):
+        elif _is_preview(entry, card):
             previews |= {stem, entry.name}
         elif not entry.hidden:
             return True
     return not previews.isdisjoint(others)  # a caption shows that it is meant to be trained on
 
 
-def _is_preview(entry: Entry) -> bool:
+def _is_preview(entry: Entry, card: str) -> bool:
     stem, suffix = posixpath.splitext(posixpath.basename(entry.name).lower())
-    return suffix in SUFFIXES and bool(PREVIEW.fullmatch(stem))
+    return suffix in SUFFIXES and bool(PREVIEW.fullmatch(stem) or entry.name in card)
 
 
-def _unpacked(shelf: "Shelf", folder: Path, entry: Entry) -> list[Entry]:
+def _unpacked(shelf: "Shelf", folder: Path, entry: Entry, card: str) -> list[Entry]:
     """A container that is damaged costs only itself."""
-    if _is_preview(entry):
+    if _is_preview(entry, card):
         return [replace(entry, opener=None, fault="a preview of the archives beside it")]
     if not is_container(entry):
         return [entry]

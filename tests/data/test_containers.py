@@ -12,7 +12,9 @@ import pytest
 import data_prep
 from anigen import UserError
 from anigen.data import sources
+from anigen.data.containers import CONTAINERS
 from anigen.data.loading.opening import open_dataset
+from anigen.data.metadata.tag_files import DIALECTS
 from tests.support.datasets import write_zip
 from tests.support.helpers import ROOT, flat, packed, table, write_files, write_tar
 
@@ -54,6 +56,22 @@ def test_a_hugging_face_dataset_gives_pictures_classes_and_ratings():
     assert reasons() == {"c.png": "rated explicit", "d.png": "its row holds no picture"}
 
 
+def test_shards_that_the_hub_has_converted():
+    described = [{"tags": "hat", "rating": rating} for rating in "ge"]
+    assert pack(write_parquet("j.parquet", {"jpg": cells(RED, BLUE), "json": described})) == {
+        "row-000000": (255, ["hat"])
+    }
+    assert pack(write_parquet("t.parquet", {"jpg": cells(RED), "txt": ["hat"]}), "txt") == {
+        "row-000000": (255, ["hat"])
+    }
+
+
+def test_the_docs_list_every_container_and_dialect():
+    text = (ROOT / "docs/datasets.md").read_text("utf-8")
+    suffixes = {suffix for each in (*CONTAINERS, *DIALECTS) for suffix in getattr(each, "suffixes", ())}
+    assert {suffix for suffix in suffixes if f"{suffix}`" not in text} == set()
+
+
 def test_rows_keep_their_pictures_across_batches_and_groups_in_any_order():
     data = [bytes([row]) for row in range(100)]
     write_parquet("d.parquet", {"image": data}, row_group_size=70)
@@ -73,7 +91,7 @@ def test_a_dataset_is_fetched_by_its_name(monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     write_parquet("snapshot/data/train-0.parquet", {"image": cells(RED), "text": ["A red disc, on white."]})
     write_parquet("snapshot/data/test-0.parquet", {"image": cells(BLUE), "text": ["blue"]})
-    write_files("snapshot", {"README.md": "", "preview.png": BLUE})
+    write_files("snapshot", {"README.md": "![](assets/fig1.png)", "assets/fig1.png": BLUE, "preview.png": BLUE})
     train = {"data/train-0.parquet/row-000000": (255, ["a red disc, on white."])}
     assert pack("hf://datasets/ann/faces") == train | {"data/test-0.parquet/row-000000": (0, ["blue"])}
     assert pack("hf://datasets/ann/faces@v2/data/train*", "train") == train

@@ -44,7 +44,14 @@ def selected(files, pictures=("a.png", "b.png"), **settings):
         "general:1girl general:blue_hair general:smile",
         "1girl\nblue hair\nsmile",
         "1girl, blue hair\n1girl, smile",
-        "1girl, blue hair, smile\nSteps: 20, Sampler: Euler a, Seed: 1",
+        "1girl, blue hair, smile\nNegative prompt: hat, blurry\nSteps: 20, Sampler: Euler a, Seed: 1",
+        "1girl, blue hair\n---===--- # the second\nsmile",
+        "1girl;blue hair;smile",
+        "```text\n1girl，（blue hair：1.2），smile\n```",
+        "1girl | blue hair | smile",
+        "1girl\t0.99\nblue_hair\t0.8\nsmile\t0.4\nhat\t0.1\n",
+        "1girl (99%), blue hair (80.5%), smile (40%), hat (1%)",
+        "(0.998) 1girl\r\n(0.800) blue_hair\r\n(0.500) smile",
     ],
 )
 def test_markup_is_no_part_of_a_tag(text):
@@ -60,9 +67,13 @@ def test_markup_is_no_part_of_a_tag(text):
         ["Ein Mädchen mit langen, blauen Haaren."],
         ["青い髪の少女が、笑っている。"],
         ["a photo of aoi_chan in a park"],
+        ["ohwx", "a woman with long, blue hair", "hat"],
+        ["Anime-style drawing of a girl with long, flowing hair, set against a sunset"],
+        ["black and white", "sketch", "steins;gate", ";d", "web 1.0", "100%"],
+        ["that time i got reincarnated as a slime", "rimuru", "hand on the wall"],
         ["aoi", "a girl with long, blue hair.", "1girl", "smile"],
         ["1girl", "solo", "The girl, who smiles, has blue hair.", "hat"],
-        ["a photo of aoi", "blue hair", "looking at viewer", "hat"],
+        ["a photo of aoi", "blue hair", "looking to the side", "hat"],
         ["the legend of zelda", "link", "looking to the side", "c.c."],
         ["a certain magical index", "hand on the wall", "bowser jr."],
         ["holo (spice and wolf)", ":(", "tv (4:3)", ":)", "(o) (o)", "16:9", "(9)", "fate/stay night [ubw]", "|_|"],
@@ -76,6 +87,7 @@ def test_a_sentence_stays_one_caption_and_tags_stay_tags(expected):
 def test_lines_of_spaced_tags_and_lines_of_one():
     grabber = "copyright:some_show character:aoi\nrating:safe\nsolo smile"
     assert captions.read(grabber) == ["copyright:some show", "character:aoi", "rating:safe", "solo", "smile"]
+    assert captions.read("1girl solo smile") == ["1girl", "solo", "smile"]
     assert captions.read("blue hair\ntitle:my_cat sleeps") == ["blue hair", "title:my cat sleeps"]
 
 
@@ -86,7 +98,19 @@ POST = {"id": 900, "rating": "g", "tags": HAIR}
     "files",
     [
         {"a.png.tags.txt": "\n".join(HAIR), "a.png.notes.txt": "ask Ann"},
+        {"a.my_tags.txt": "\n".join(HAIR)},
+        {"a.png.json": {"hydrus": {"my tags": HAIR, "urls": ["https://example.com/1"], "notes": {"tags": ["late"]}}}},
+        {"tags/a.png.txt": "\n".join(HAIR)},
+        {"a.json": {"ratings": WD, "tags": {"1girl": 0.9, "blue_hair": 0.8}, "characters": {"smile": 0.9, "aoi": 0.1}}},
+        {"t.csv": "file,tag,confidence\n" + "".join(f"a.png,{tag},{score}\n" for tag, score in SCORES.items())},
+        {
+            "annotations/coco.json": {
+                "images": [{"id": 7, "file_name": "a.png"}],
+                "annotations": [{"image_id": 7, "caption": tag} for tag in HAIR],
+            }
+        },
         {"a.json": [WD, SCORES]},
+        {"a.json": [WD | {"explicit": None}, {tag: str(score) for tag, score in SCORES.items()}]},
         {"a.json": WD | SCORES},
         {"a.json": {"rating": WD, "general": SCORES, "character": {}}},
         {"a.json": {"tags": [{"tag": tag, "confidence": score} for tag, score in SCORES.items()]}},
@@ -121,12 +145,14 @@ def test_appended_posts_are_matched_by_their_file_names(indent):
         ({"dataset.json": {"labels": [["a.png", 0], ["b.png", 1]]}}, ["class 0"], ["class 1"]),
         ({"dataset.json": {"labels": [["a.png", [0.5, 1.0]]]}}, [], []),
         ({"dataset.json": {"labels": [["a.png", 0], ["b.png", 1]]}, "b.txt": "hat"}, ["class 0"], ["hat"]),
+        ({"dataset.json": {"labels": [["a.png", [0.0, 1.0]], ["b.png", [1.0, 0.0]]]}}, ["class 1"], ["class 0"]),
         ({"dataset.json": {"labels": None}}, [], []),
         ({"a.cls": "0\n", "b.json": {"label": 7}}, ["class 0"], ["class 7"]),
         ({"t.csv": "file,label\na.png,0\nb.png,1"}, ["class 0"], ["class 1"]),
         ({"t.csv": "file,aoi,beni\na.png,1,0\nb.png,0,1"}, ["aoi"], ["beni"]),
         ({"t.csv": "file,hair,eye\na.png,blue,red\nb.png,ponytail,"}, ["blue hair", "red eyes"], ["ponytail"]),
         ({"t.csv": "file,髪色,目\na.png,青,赤\nb.png,赤,青"}, ["青 髪", "赤 目"], ["赤 髪", "青 目"]),
+        ({"t.csv": "file,smile\na.png,1\nb.png,#DIV/0!\ngone.png,0"}, ["smile"], []),
         ({"t.csv": "file,done,blurry\na.png,1,1\nb.png,0,1"}, [], []),
         ({"todo.csv": "file,action\na.png,remove\nb.png,redraw the hair"}, [], []),
         ({"todo.csv": "file,reason\ngone.png,blurry"}, [], []),
@@ -143,7 +169,10 @@ def test_class_folders_stand_in_for_missing_captions():
         "img/10_aoi girl/0.png": ["aoi girl"],
         "img/10_aoi girl/1.png": ["smile"],
         "train/Beni_Girl/0.png": ["beni girl"],
-        **{f"{name}/0.png": [] for name in ("train/images", "01_intro", "2024_trip", "3_client ann", "miku")},
+        **{
+            f"{name}/0.png": []
+            for name in ("train/images", "train/Unlabeled", "01_intro", "2024_trip", "3_client ann", "miku")
+        },
     }
     files = {"img/10_aoi girl/1.txt": "smile"}
     assert selected(files, expected) == expected
@@ -152,9 +181,14 @@ def test_class_folders_stand_in_for_missing_captions():
     assert (asked["miku/0.png"], asked["img/10_aoi girl/1.png"]) == (["miku"], ["smile", "aoi girl"])
 
 
+def test_captions_in_a_folder_beside_the_pictures():
+    files = {"x/captions/a.txt": "hat", "y/captions/a.txt": "smile"}
+    assert selected(files, ["x/images/a.png", "y/a.png"]) == {"x/images/a.png": ["hat"], "y/a.png": ["smile"]}
+
+
 def test_masks_are_not_pictures():
-    pictures = "a.png", "a-masklabel.png", "a-condlabel.png", "a.depth.png", "a.v2.png", "fox_mask.png"
-    assert selected({"a.txt": "smile"}, pictures) == {"a.png": ["smile"], "a.v2.png": [], "fox_mask.png": []}
+    pictures = "a.png", "a-masklabel.png", "a-condlabel.png", "a.depth.png", "a.normal.png", "fox_mask.png"
+    assert selected({"a.txt": "smile"}, pictures) == {"a.png": ["smile"], "a.normal.png": [], "fox_mask.png": []}
 
 
 @pytest.mark.parametrize(
@@ -164,12 +198,21 @@ def test_masks_are_not_pictures():
         {"a.txt": "solo ||| rating: explicit"},
         {"a.png.json": {"hydrus": {"all": ["solo", "rating:explicit"]}}},
         {"a.json": {"browsingLevel": 8}, "b.json": {"nsfwLevel": "None", "browsingLevel": 1}},
+        {"a.json": {"file": {"nsfwLevel": 8}}, "b.json": {"file": {"nsfwLevel": 1}, "model": {"nsfwLevel": 31}}},
+        {"a.json": [{"general": "0.1", "explicit": "0.9"}, {"solo": "0.9"}]},
+        {"a.txt": "general 0.1\nexplicit 0.9", "b.txt": "general\t0.9\nexplicit\t0.1"},
+        {"metadata/a.png.json": POST | {"rating": "e"}, "metadata/b.png.json": POST},
         {"captions.json": {"a.png": "nsfw, solo"}},
     ],
     ids=str,
 )
 def test_ratings_in_those_dialects(files):
     assert list(selected(files)) == ["b.png"]
+
+
+def test_broken_json_is_named(caplog):
+    assert selected({"meta_cap.json": '{"a": {"tags": "hat"},}'})["a.png"] == []
+    assert "Took no tags from meta_cap.json: it is not valid JSON" in caplog.text
 
 
 def test_a_clause_of_a_sentence_can_be_banned():

@@ -27,7 +27,7 @@ from anigen.runtime.settings import counted
 
 log = logging.getLogger(__name__)
 
-RULES = 3  # part of every cache's name: raise it when the same files would give other samples or tags
+RULES = 4  # part of every cache's name: raise it when the same files would give other samples or tags
 _PROBED = 100  # records, of which one must be a post for their file to be a dump
 _ABSOLUTE = re.compile(r"(\w:)?/")  # a path on the machine that wrote it
 _SHOWN, _SHOWN_LETTERS = 6, 70  # of the tags in an example
@@ -124,7 +124,7 @@ class Catalog:
                 continue
             if dumps.may_hold_posts(entry) and self._read(entry, "", named=False) > 1:
                 self._dumps.add(entry.name)
-            elif tag_files.is_table(entry.name):
+            elif tag_files.is_table(entry.name) or tag_files.kept_apart(entry.name):
                 self._tables = True
 
     def _read(self, entry: Entry, prefix: str, named: bool) -> int:

@@ -8,8 +8,10 @@ from anigen.data.metadata import captions, privacy, ratings, tags
 
 type Fields = dict[str, Any]  # a JSON object or a table's row of the user's, which may have any shape
 
-TAG_FIELDS = ("tags", "tag string", "tag", "labels", "text", "caption", "prompt", "captions")
+TAG_FIELDS = ("tags", "tag string", "tag", "labels", "text", "caption", "prompt", "captions", "txt")
 CLASS_FIELDS = ("label", "class", "cls", "class name", "class id", "class label")
+SCORE_FIELDS = ("confidence", "probability", "score")
+NO_CLASS = "unlabeled"  # Roboflow's column, or folder, for pictures without one
 # Taggers and downloaders may keep each kind of tag in a field of its own.
 _KIND = re.compile(r"(tags |tag string )?(general|characters?|copyright|features)( tags)?")
 _MISSING = frozenset(("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "-", "--"))
@@ -22,16 +24,31 @@ def record_tags(record: Mapping[str, Any], fields: Sequence[str] = TAG_FIELDS) -
 
 def all_tags(record: Mapping[str, Any]) -> list[str]:
     """Of one picture's own record: a field of tags, else fields for each kind, a class, or nothing but scores."""
-    if found := record_tags(record):
-        return found
-    if kinds := [name for name in record if _KIND.fullmatch(name) and isinstance(record[name], str | list | dict)]:
-        return tags.unique(tag for name in kinds for tag in field_tags(record, name))
+    found = record_tags(record)
+    shapes = dict if found else str | list | dict  # a booru's kinds only repeat its `tags`; a tagger's scores do not
+    kinds = [name for name, value in record.items() if isinstance(value, shapes) and _KIND.fullmatch(name)]
+    if found or kinds:
+        return list(dict.fromkeys([*found, *(tag for name in kinds for tag in field_tags(record, name))]))
     if classes := [name for name in CLASS_FIELDS if isinstance(record.get(name), str | int)]:
         return field_tags(record, classes[0])
     scores = all(isinstance(score, float) and 0 <= score <= 1 for score in record.values())
     if scores and any(map(privacy.is_common_tag, record)):
         return _tags(dict(record), privacy.scrubbed)
-    return []
+    return _nested(record)
+
+
+def _nested(record: Mapping[str, Any]) -> list[str]:
+    """Hydrus writes nothing but lists, under objects whose names its user chooses."""
+    if not all(isinstance(value, dict | list) for value in record.values()):
+        return []
+    found = []
+    for name, value in record.items():
+        if not ratings.is_about_others(name) and not privacy.is_private_key(name):
+            if name.lower().endswith("tags"):
+                found += _tags(value, privacy.scrubbed)
+            elif isinstance(value, dict):
+                found += _nested(value)
+    return tags.unique(found)
 
 
 def field_tags(record: Mapping[str, Any], name: str, scrub: bool = True) -> list[str]:
@@ -72,13 +89,21 @@ def _tags(value: object, clean: Callable[[str], str]) -> list[str]:
     return captions.read(clean(text))
 
 
+def _scores(value: Fields) -> dict[str, float] | None:
+    """None unless it holds nothing else. Some taggers write them as text."""
+    try:
+        return {tag: float(score) for tag, score in value.items() if not is_missing(score)}
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
 def _members(value: Fields) -> object:
     """One tag with its details, tags with their scores, or groups of tags."""
-    if all(isinstance(score, int | float) for score in value.values()):
+    if not isinstance(value.get("name", value.get("tag")), str) and (scores := _scores(value)) is not None:
         several = sum(map(ratings.is_score, value)) > 1
-        likely = [tag for tag, score in value.items() if score >= captions.LIKELY]
+        likely = [tag for tag, score in scores.items() if score >= captions.LIKELY]
         return [tag for tag in likely if not (several and ratings.is_score(tag))]
     if name := next((name for name in ("name", "tag") if name in value), None):
-        score = next((value[key] for key in ("confidence", "probability", "score") if key in value), None)
+        score = next((value[key] for key in SCORE_FIELDS if key in value), None)
         return [] if isinstance(score, float) and score < captions.LIKELY else [value[name]]
     return [group for name, group in value.items() if not privacy.is_private_key(name)]

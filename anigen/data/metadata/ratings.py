@@ -10,6 +10,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from anigen.data.metadata.tags import remembered
+
 RATINGS = "safe", "sensitive", "questionable", "explicit", "unrated"
 _STRICTNESS = "unrated", "safe", "s", "sensitive", "questionable", "explicit"
 
@@ -69,6 +71,10 @@ def strictest(ratings: Iterable[str]) -> str:
 def of_record(record: Mapping[str, Any], depth: int = 0) -> str:
     """From all fields of a post, a sidecar or a table's row, but those about its author or the search that found it."""
     fields = {_squeezed(name): value for name, value in record.items()}
+    if isinstance(file := fields.get("file"), dict) and "nsfwLevel" in file:
+        # Civitai. The level of a model, a post or a collection is the union of those of all its pictures.
+        unions = {name for name, value in fields.items() if isinstance(value, dict) and "nsfwLevel" in value}
+        fields = {name: value for name, value in fields.items() if name == "file" or name not in unions}
     scores = {name.removeprefix("rating"): _number(value) for name, value in fields.items() if _is_score(name)}
     found = [scored := _of_scores({name: score for name, score in scores.items() if score is not None})]
     site = next(filter(_LETTERS.__contains__, (_squeezed(str(fields.get("category"))), *fields)), "")
@@ -90,19 +96,23 @@ def of_record(record: Mapping[str, Any], depth: int = 0) -> str:
 def of_text(text: str) -> str:
     """From a caption or a list of tags. What a generator was told to avoid does not count."""
     text = unicodedata.normalize("NFKC", text).lower().partition("negative prompt:")[0]
-    found, scores = ["explicit"] if _ANYWHERE.search(text) else [], {}
+    found, scores = ["explicit"] if ("nsfw" in text or "r-18" in text) and _ANYWHERE.search(text) else [], {}
     for line in text.splitlines():
         spaced = "," not in line and _BOORU_STYLE.search(line) and not _SCORED.fullmatch(line[: _LONGEST + 1])
         for tag in line.split() if spaced else re.split(r"[,、;|\t]", line):
-            if len(tag) <= _LONGEST and (scored := _SCORED.fullmatch(tag)):
+            if "." in tag and len(tag) <= _LONGEST and (scored := _SCORED.fullmatch(tag)):
                 scores[_squeezed(scored[1]).removeprefix("rating")] = float(scored[2])
-                continue
-            found += (_WORDS.get(_squeezed(word), "unrated") for word in _PREFIXED.findall(tag))
-            if len(tag) <= _LONGEST:
-                found.append(_TAGS.get(_squeezed(tag.rpartition(":")[2]), "unrated"))  # after any namespace
+            elif (rating := _of_tag(tag)) != "unrated":
+                found.append(rating)
     if (likeliest := _of_scores(scores)) != "unrated":
         return strictest([*found, likeliest])
     return strictest([*found, *(_TAGS.get(tag, "unrated") for tag, score in scores.items() if score >= _LIKELY)])
+
+
+@remembered
+def _of_tag(tag: str) -> str:
+    bare = _TAGS.get(_squeezed(tag.rpartition(":")[2]), "unrated") if len(tag) <= _LONGEST else "unrated"
+    return strictest([bare, *(_WORDS.get(_squeezed(word), "unrated") for word in _PREFIXED.findall(tag))])
 
 
 def of_word(text: str) -> str:
@@ -147,7 +157,8 @@ def _of_tags(value: object, depth: int) -> Iterator[str]:
         yield of_text(",".join(each for each in value if isinstance(each, str)))
         yield from (found for each in value if not isinstance(each, str) for found in _of_tags(each, depth + 1))
     elif isinstance(value, dict) and depth < _DEEPEST:
-        scores = [f"{tag}:{score:.4f}" for tag, score in value.items() if isinstance(score, int | float) and score < 9]
+        numbers = ((tag, _number(score)) for tag, score in value.items())
+        scores = [f"{tag}:{score:.4f}" for tag, score in numbers if score is not None and score < 9]
         yield from _of_tags([*scores, *value.values()], depth + 1)
 
 
@@ -178,6 +189,6 @@ def _role(name: str) -> str:
     return "ignored" if _OF_OTHERS.search(name) else "tags" if _HOLDS_TAGS.search(name) else "other"
 
 
-@functools.lru_cache(maxsize=2**14)
+@remembered
 def _squeezed(text: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).lower())

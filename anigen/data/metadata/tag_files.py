@@ -24,7 +24,8 @@ YOLO_LINE = re.compile(r"\s*\d+(?:\.0)?(?:[ \t]+-?[\d.]+(?:e-?\d+)?){4,}[ \t]*(?
 MAX_SIDECAR_BYTES, MAX_TAGS = 16 * 2**20, 10_000
 _HEADER_WITHIN = 30  # rows; titles and notes may come before the header
 _NAMING = (*FILE_FIELDS, "image id", "key", "md5")
-_HYDRUS_SUFFIX = re.compile(rf"(?i)(?:{'|'.join(f'(?<={re.escape(each)})' for each in SUFFIXES)})\.(tags?|captions?)$")
+_HYDRUS_SUFFIX = re.compile(r"\.(?:[^./]*[ _-])?(?:tags?|captions?)$", re.IGNORECASE)
+_KEPT_APART = re.compile(r"(?<![^/])(?:meta|metadata|tags|captions?|prompts|texts?|txt|json)/", re.IGNORECASE)
 _SPACE = re.compile(r"\s*")
 
 
@@ -56,8 +57,10 @@ class Folders(NamedTuple):
 def _caption(text: str) -> tuple[list[str], Fields]:
     if YOLO_LINE.match(text):
         return [], {}
+    text = captions.with_plain_scores(text)
     found = captions.read(privacy.scrubbed(text))
-    return found, {"text": text, "tags": found if "::" in text else []}  # NovelAI's weights would hide a rating
+    hides = "::" in text or (" " in text and "," not in text)  # weights and spaces would hide a rating
+    return found, {"text": text, "tags": found if hides else []}
 
 
 def _class(text: str) -> tuple[list[str], Fields]:
@@ -85,10 +88,21 @@ def _json_whole(data: bytes) -> Any:
 
 
 def _pairs(value: Any) -> list[Fields]:
-    """{"labels": [["a.png", 3], ...]}. A label that is a vector, such as a camera's pose, is no class."""
+    """{"labels": [["a.png", 3], ...]}. A vector is a class only if it is one-hot, unlike a camera's pose."""
     pairs = value.get("labels") if isinstance(value, dict) else None
     pairs = [pair for pair in pairs if isinstance(pair, list) and len(pair) == 2] if isinstance(pairs, list) else []
+    one_hot = (isinstance(label, list) and label.count(0) + 1 == len(label) > 1 and 1 in label for _, label in pairs)
+    if all(one_hot):
+        pairs = [[file, label.index(1)] for file, label in pairs]
     return [{"file": file, "class": label} for file, label in pairs if isinstance(label, int | str)]
+
+
+def _coco(value: Any) -> list[Fields]:
+    """{"images": [{"id": 1, "file_name": "a.png"}], "annotations": [{"image_id": 1, "caption": ...}]}."""
+    with contextlib.suppress(LookupError, TypeError):
+        names = {image["id"]: image["file_name"] for image in value["images"]}
+        return [{"file": names[each["image_id"]], "caption": each["caption"]} for each in value["annotations"]]
+    return []
 
 
 def _by_name(value: Any) -> list[Fields]:
@@ -124,6 +138,7 @@ DIALECTS = (  # docs/datasets.md lists them
     Listing("a table", (".jsonl", ".ndjson"), _json_lines),
     Listing("a table", (parquet.SUFFIX,), lambda data: map(normalised, parquet.Parquet(io.BytesIO(data)).rows())),
     Listing("NVIDIA's labels", (".json",), _json_whole, _pairs, stands_in=True),
+    Listing("COCO's captions", (".json",), _json_whole, _coco),
     Listing("JSON by file name", (".json",), _json_whole, _by_name),
     Listing("a JSON list", (".json",), _json_whole, _objects),
     Folders("kohya's class folders", r"(?:.*/)?[1-9]\d{0,2}_([^/]+)"),
@@ -163,7 +178,7 @@ def may_list_pictures(name: str, record: Mapping[str, Any]) -> bool:
     written = next((record[each] for each in FILE_FIELDS[:-2] if isinstance(record.get(each), str)), None)
     if written is not None:
         return _is_described(dict(record)) and posixpath.basename(webdataset_key(written)) != own
-    return bool(_pairs(record) or _objects(record) or any(key.endswith(SUFFIXES) for key in record))
+    return bool(_pairs(record) or _coco(record) or _objects(record) or any(key.endswith(SUFFIXES) for key in record))
 
 
 def webdataset_key(name: str) -> str:
@@ -175,7 +190,20 @@ def webdataset_key(name: str) -> str:
 def described_by(name: str) -> str:
     """The path, perhaps without its extension, of a sidecar's picture. waifuc hides a.png's in .a_meta.json."""
     hidden = re.fullmatch(r"(.*/)?\.([^/]+)_meta\.json", name)
-    return f"{hidden[1] or ''}{hidden[2]}" if hidden else _HYDRUS_SUFFIX.sub("", name.rpartition(".")[0])
+    return f"{hidden[1] or ''}{hidden[2]}" if hidden else name.rpartition(".")[0]
+
+
+def kept_apart(name: str) -> bool:
+    """Whether it is a sidecar in a folder of those, as gallery-dl's option `directory` makes."""
+    return name.lower().endswith(SIDECARS) and bool(_KEPT_APART.search(name))
+
+
+def may_describe(name: str) -> Iterator[str]:
+    """Where else a sidecar's picture may be: without the suffix in Hydrus's a.png.my_tags.txt, or outside captions/."""
+    yield (path := _HYDRUS_SUFFIX.sub("", described_by(name)))
+    for apart in _KEPT_APART.finditer(path):
+        for folder in ("", "images/", "image/", "imgs/", "img/", "pictures/"):
+            yield path[: apart.start()] + folder + path[apart.end() :]
 
 
 def read_sidecar(name: str, data: bytes) -> tuple[list[str], Fields, str]:
@@ -193,6 +221,8 @@ def read_folder(path: str, any_name: bool) -> tuple[list[str], str]:
     for dialect in _FOLDERS:
         if (match := re.fullmatch(dialect.pattern, path)) and any(map(str.isalpha, match[1])):
             name = match[1]
+            if name.lower() == fields.NO_CLASS:
+                return [], dialect.name
             if contained(f"{name}/") == [f"{name}/"] and not privacy.is_private_column(name):
                 return captions.read(privacy.scrubbed(name), spaced=False), dialect.name
     name = posixpath.basename("/".join(contained(f"{path}/")).rstrip("/")) if any_name else ""
@@ -285,11 +315,8 @@ def _parsing(where: str) -> Iterator[None]:
         raise Unusable(f"{where} is nested too deeply, or holds too long a number") from None
 
 
-_field = functools.lru_cache(maxsize=1024)(tags.normalise)
-
-
 def normalised(record: Mapping[str, Any]) -> Fields:
-    return {_field(name): value for name, value in record.items()}
+    return {tags.normalise(name): value for name, value in record.items()}
 
 
 def _record(text: str, where: str = "it") -> Fields:

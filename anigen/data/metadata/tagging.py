@@ -23,8 +23,9 @@ log = logging.getLogger(__name__)
 
 SIDECARS = "the sidecar files"  # which count as one export
 # A picture that is part of another's sample: OneTrainer's masks and conditioning pictures, and k.mask.png beside k.jpg.
-_LABEL_PICTURE = re.compile(r".*-(mask|cond)label\.png", re.IGNORECASE)
-_ROLES = "mask", "alpha", "depth", "seg", "normal", "edge", "control", "thumb"
+_LABEL_PICTURE = re.compile(r".*-(mask|cond)label\.\w+", re.IGNORECASE)
+_ROLES = "mask", "depth", "seg"
+_ROLES_IN_SHARDS = *_ROLES, "alpha", "normal", "edge", "control", "thumb"  # elsewhere, miku.normal.png is a picture
 _DEEPEST = 32  # folders
 _NO_PICTURE = "no picture of the same name"
 
@@ -78,9 +79,12 @@ def find_tags(
         elif tag_files.is_table(entry.name) or not _add_sidecar(found, names, entry):
             others += [] if table and (entry.size, entry.stamp) == (table.size, table.stamp) else [entry]
     for entry in others:
-        if table or not _add_json_table(found, names, entry, columns):
-            unused = tag_files.is_table(entry.name)
-            found.rejected[entry.name] = "unused table: tags= names another" if unused else _NO_PICTURE
+        if table:
+            reason = "unused table: tags= names another" if tag_files.is_table(entry.name) else _NO_PICTURE
+        else:
+            reason = _add_json_table(found, names, entry, columns)
+        if reason:
+            found.rejected[entry.name] = reason
             _add_ratings_only(found, names, entry)
     found.pictures = [entry for entry in found.pictures if entry.name not in found.rejected]
     return found
@@ -105,14 +109,15 @@ def companions(names: Sequence[str], in_shard: bool = False) -> list[str]:
             by_role["mask"].append(name)
         elif key in keys and stem != key:
             by_role[stem.removeprefix(f"{key}.").lower()].append(name)
-    usual = max(2, len(keys) / 2) if in_shard else len(names) + 1
-    return [name for role, found in by_role.items() if role in _ROLES or len(found) >= usual for name in found]
+    roles, usual = (_ROLES_IN_SHARDS, max(2, len(keys) / 2)) if in_shard else (_ROLES, len(names) + 1)
+    return [name for role, found in by_role.items() if role in roles or len(found) >= usual for name in found]
 
 
 def _add_sidecar(found: Tagging, names: "Names", entry: Entry) -> bool:
     """False if no picture has its name."""
     path = tag_files.described_by(entry.name)
-    if not (pictures := names.at(path) or names.with_key(path)):
+    elsewhere = map(names.at, tag_files.may_describe(entry.name))
+    if not (pictures := names.at(path) or names.with_key(path) or next(filter(None, elsewhere), [])):
         return False
     try:
         tags, record, dialect = tag_files.read_sidecar(entry.name, entry.read())
@@ -129,13 +134,15 @@ def _add_sidecar(found: Tagging, names: "Names", entry: Entry) -> bool:
     return True
 
 
-def _add_json_table(found: Tagging, names: "Names", entry: Entry, columns: Sequence[str]) -> bool:
-    """False if it is none. JSON may hold anything, so one that cannot be read is no mistake of the user's."""
-    if entry.name.lower().endswith(".json"):
-        with contextlib.suppress(Unusable):
-            table = tag_files.read_table(entry.name, entry.read(), columns)
-            return bool(table and table.rows and _add_rows(found, names, entry, table, lenient=True))
-    return False
+def _add_json_table(found: Tagging, names: "Names", entry: Entry, columns: Sequence[str]) -> str:
+    """Returns why it is none, if so. JSON may hold anything, so one that cannot be read does not stop the command."""
+    try:
+        is_json = entry.name.lower().endswith(".json")
+        table = tag_files.read_table(entry.name, entry.read(), columns) if is_json else None
+    except Unusable as error:
+        log.warning(f"Took no tags from {entry.name}: {error}.")
+        return f"unused table: {error}"
+    return "" if table and table.rows and _add_rows(found, names, entry, table, lenient=True) else _NO_PICTURE
 
 
 def _add_ratings_only(found: Tagging, names: "Names", entry: Entry) -> None:
