@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -24,6 +25,7 @@ from benchmarks import link
 WORK = Path(os.environ.get(link.FOLDER, link.USUAL_FOLDER)).resolve()
 EXTRACTOR = os.environ.get("ANIGEN_EXTRACTOR", "facebook/dinov2-small")
 VGG = os.environ.get("ANIGEN_VGG", "timm/vgg16.tv_in1k")
+AUTOENCODER = os.environ.get("ANIGEN_AUTOENCODER", "stabilityai/sd-vae-ft-mse")
 REHEARSAL = link.REHEARSING in os.environ  # it takes a GPU's branches, on the CPU
 ON_GPU = REHEARSAL or bool(shutil.which("nvidia-smi"))  # not from torch, which a timed baseline must not import
 FAST = () if ON_GPU else ("trainer.precision=bf16",)  # for a CPU with AVX-512 BF16
@@ -74,11 +76,11 @@ def real_data(name: str) -> Path:
     return path
 
 
-def weights(name: str, variable: str) -> str:
+def weights(name: str, variable: str, file: str = "model.safetensors") -> str:
     """`name`, once it is known to be a path here, or a model on the Hub that is cached or downloads."""
     if not Path(name).exists():
         try:
-            WeightsFile("model.safetensors", variable, name).path()
+            WeightsFile(file, variable, name).path()
         except UserError:
             raise link.Missing(f"{name} is not here and does not download. Set {variable} to a copy.") from None
     return name
@@ -86,6 +88,17 @@ def weights(name: str, variable: str) -> str:
 
 def extractor() -> str:
     return weights(EXTRACTOR, "ANIGEN_EXTRACTOR")
+
+
+def latent() -> tuple[str, str]:
+    """The settings of `model=latent`."""
+    name = weights(AUTOENCODER, "ANIGEN_AUTOENCODER", "diffusion_pytorch_model.safetensors")
+    return "model=latent", f"model.autoencoder={name}"
+
+
+def encoding_seconds(folder: Path) -> float:
+    """What a latent run spent on encoding, which is nothing if the cache had its latents."""
+    return sum(map(float, re.findall(r"Encoded .* in ([\d.]+) s", (folder / "train.log").read_text("utf-8"))))
 
 
 def scored() -> tuple[str, str]:

@@ -2,12 +2,10 @@
 
 import itertools
 import os
-import re
 import tarfile
 from pathlib import Path
 
-from anigen.diffusion.latent.config import AUTOENCODER
-from benchmarks.common import WORK, evaluate, images_per_second, real_data, report, train
+from benchmarks.common import WORK, encoding_seconds, evaluate, images_per_second, latent, real_data, report, train
 
 PICTURES, MINUTES, SAMPLES = 1000, 4, 256
 
@@ -28,13 +26,11 @@ def main() -> None:
     os.environ["ANIGEN_CACHE"] = str(WORK / "latent-cpu-cache")  # or earlier runs' latents would hide the encoding
     shared = [f"data.path={portraits()}", "resolution=128", "trainer.accelerator=cpu", f"minutes={MINUTES}"]
     shared += ["snapshot_kimg=1000000"]  # only at the end
-    autoencoder = f"model.autoencoder={os.environ.get('ANIGEN_AUTOENCODER', AUTOENCODER)}"
-    latent = train("cpu-128-latent", *shared, "model=latent", autoencoder)
+    latents = train("cpu-128-latent", *shared, *latent())
     pixel = train("cpu-128-pixel", *shared)
 
-    encodings = re.findall(r"Encoded .* in ([\d.]+) s", (latent / "train.log").read_text("utf-8"))
-    report("Latent, minutes of encoding before training", sum(map(float, encodings)) / 60)
-    for name, run in {"Latent": latent, "Pixel": pixel}.items():
+    report("Latent, minutes of encoding before training", encoding_seconds(latents) / 60)
+    for name, run in {"Latent": latents, "Pixel": pixel}.items():
         scores = evaluate(run, f"count={SAMPLES}", "device=cpu")
         report(f"{name} after {MINUTES} minutes of training, FD of {SAMPLES} samples", scores["fd"])
         report("  recall", scores["recall"])

@@ -1,7 +1,6 @@
 """What lets a benchmark for a GPU run in a second on a CPU: generated inputs, and the smallest networks."""
 
 import io
-import os
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,7 +30,6 @@ _NETWORKS: dict[str, dict[str, Any]] = {
 def shrunk(values: Mapping[str, Any]) -> dict[str, Any]:
     """The train command's values, for a few eager steps of a tiny network."""
     family = (model := values.get("model", {})).get("family", DEFAULT_RECIPE)
-    pretrained = {"autoencoder": str(Path(os.environ["ANIGEN_DATA"], "vae"))} if family == "latent" else {}
     return {
         **values,
         "size": "tiny",
@@ -39,7 +37,7 @@ def shrunk(values: Mapping[str, Any]) -> dict[str, Any]:
         "batch": _BATCH,
         "kimg": min(values.get("kimg") or _MOST_KIMG, _MOST_KIMG),
         "minutes": None,
-        "model": model | _NETWORKS[family] | pretrained,
+        "model": model | _NETWORKS[family],
         "trainer": values.get("trainer", {}) | {"accelerator": "cpu", "compile": False},
     }
 

@@ -1,6 +1,5 @@
 """Joining models to metrics, for `anigen evaluate` and for a run's snapshots."""
 
-import contextlib
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -11,6 +10,7 @@ from anigen.data.loading.dataset import Dataset
 from anigen.metrics.evaluation import CopyWatch, Evaluator, Report, memorises
 from anigen.models.pictures import PictureModel
 from anigen.pretrained.features import Extractor
+from anigen.runtime import devices
 from anigen.runtime.errors import UserError
 from anigen.runtime.settings import Values
 
@@ -57,22 +57,12 @@ class SnapshotScorer:
 
     def prepare(self, count: int) -> None:
         """Do what only the first score of that count needs."""
-        with _untuned():
+        with devices.untuned():
             self.load().baseline(count)
 
     def __call__(self, model: PictureModel, count: int) -> Values:
-        with _untuned():
+        with devices.untuned():
             batches, sampling = _samples(model, evaluator := self.load(), count, {})
             scores = evaluator.scores(batches, count, model.prompted and not self._brief)
         scores["method"]["sampling"] = sampling
         return {**scores, "memorising": memorises(scores["copies"], scores["copies_real"])}
-
-
-@contextlib.contextmanager
-def _untuned() -> Iterator[None]:
-    """Training lets cuDNN try out its kernels for each new shape. A few batches would not win that time back."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before

@@ -1,13 +1,12 @@
 """Pictures to latents and back, by a frozen `AutoencoderKL` of diffusers."""
 
-import contextlib
 import hashlib
 import json
 import math
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,19 +78,9 @@ class Autoencoder:
     def _in_batches(self, function: Callable[[Tensor], Tensor], x: Tensor, batch: int) -> Tensor:
         """Kernels round differently at different batch sizes, so a short batch is filled up."""
         filled = torch.cat([x, x[-1:].expand(-len(x) % batch, -1, -1, -1)]).to(self._dtype)
-        with _untuned():
+        with devices.untuned():
             parts = [function(part.contiguous(memory_format=torch.channels_last)) for part in filled.split(batch)]
         return torch.cat(parts)[: len(x)]
-
-
-@contextlib.contextmanager
-def _untuned() -> Iterator[None]:
-    """Trying each of cuDNN's kernels on such large layers takes longer than it saves, and gigabytes."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before
 
 
 def shared_autoencoder(name: str, setting: str, device: torch.device) -> Autoencoder:

@@ -137,6 +137,16 @@ def fast_paths(device: torch.device, memory_gb: float | None = None) -> Iterator
         yield
 
 
+@contextmanager
+def untuned() -> Iterator[None]:
+    """Keep cuDNN from trying its kernels on each new shape, which takes seconds and gigabytes that few passes repay."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
 def synchronize(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)

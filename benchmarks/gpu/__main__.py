@@ -72,6 +72,7 @@ def _options(jobs: int) -> argparse.Namespace:
 def _rehearsal_environment(work: Path) -> dict[str, str]:
     """rehearsal.py writes the data and the weights."""
     places = {"DATA": "inputs", "EXTRACTOR": "inputs/dinov2", "VGG": "inputs/vgg.safetensors", "CACHE": "cache"}
+    places |= {"AUTOENCODER": "inputs/vae"}
     environment = {link.REHEARSING: "1", link.FOLDER: str(work), "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
     return environment | {f"ANIGEN_{name}": str(work / place) for name, place in places.items()}
 
