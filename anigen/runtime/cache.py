@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _USERS, _PROCESSES, _DROPPED = ".anigen-users", ".anigen-processes", ".anigen-dropped-"
 _DEFAULT_GB = 20
 _COMPILED_SHARE = 0.25  # of the bound
-_PROCESS = uuid.uuid4().hex
+_TOKEN = uuid.uuid4().hex
 _alive: dict[Path, filelock.BaseFileLock] = {}  # this process's lock in each cache that it has used
 
 
@@ -59,14 +59,19 @@ def _bound() -> float:
     raise UserError(f"ANIGEN_CACHE_GB={given} must be a number of gigabytes, or inf.")
 
 
+def _process() -> str:
+    """Forks share the token, and machines that share the cache may share the number."""
+    return f"{_TOKEN}-{os.getpid()}"
+
+
 def _use(folder: Path) -> None:
     with locked(processes := cache_folder(_PROCESSES), wait=True):
-        own = processes.absolute() / _PROCESS
+        own = processes.absolute() / _process()
         if own not in _alive or not own.exists():
             _alive[own] = filelock.FileLock(own, thread_local=False)
             _alive[own].acquire()
         (folder / _USERS).mkdir(parents=True, exist_ok=True)
-        (folder / _USERS / _PROCESS).touch()
+        (folder / _USERS / _process()).touch()
         _users(folder)
         os.utime(folder / _USERS)
 
@@ -74,7 +79,7 @@ def _use(folder: Path) -> None:
 def _users(folder: Path) -> list[Path]:
     """The marks of living processes. The others are removed."""
     for mark in (folder / _USERS).iterdir():
-        if mark.name != _PROCESS:
+        if mark.name != _process():
             with contextlib.suppress(OSError):  # which includes a lock that is held, and another account's files
                 filelock.FileLock(lock := cache_folder(_PROCESSES, mark.name)).acquire(blocking=False).lock.release()
                 lock.unlink(missing_ok=True)

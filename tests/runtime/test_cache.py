@@ -54,6 +54,23 @@ def test_the_entry_used_longest_ago_goes_unless_it_is_in_use_or_not_ours():
     assert add("i") == "Mefghi"
 
 
+FORKING = """
+import multiprocessing
+from anigen.runtime import cache
+child = multiprocessing.get_context("fork").Process(target=cache.use_compiled, daemon=True)
+cache.use_compiled()
+cache._alive, held = {}, cache._alive  # as if the parent had taken its lock after the fork
+child.start()
+child.join(20)
+raise SystemExit(child.exitcode != 0)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it forks")
+def test_a_forked_process_does_not_wait_for_its_parent():
+    subprocess.run([sys.executable, "-c", FORKING], env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+
+
 def test_the_compile_cache_starts_afresh_when_large_unused_and_ours(monkeypatch):
     with user(""):
         kernel = write_files("compiled", {"kernel": bytes(2000)}) / "kernel"
