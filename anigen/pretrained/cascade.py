@@ -13,6 +13,7 @@ from anigen.pretrained.boxes import Box, Detection
 from anigen.pretrained.weights import WeightsFile
 from anigen.runtime.errors import UserError
 
+PUBLISHED = "https://raw.githubusercontent.com/nagadomi/lbpcascade_animeface/master/lbpcascade_animeface.xml"
 _SCALE_STEP = 1.1
 LEAST_SCORE = 4  # from here up, filtering by score gives the boxes that OpenCV's minNeighbors = score - 1 gives
 

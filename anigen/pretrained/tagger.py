@@ -13,7 +13,7 @@ from PIL import Image
 
 from anigen.data.imaging.images import padded
 from anigen.data.metadata.tags import normalise
-from anigen.pretrained.weights import WeightsFile
+from anigen.pretrained.weights import HUB, WeightsFile
 from anigen.runtime import devices
 from anigen.runtime.errors import UserError
 from anigen.runtime.files import user_path
@@ -27,8 +27,13 @@ class Tagger:
 
     def __init__(self, name: str, device: str) -> None:
         local = user_path(name).exists()
+        remedy = (
+            f"Get {', '.join(_FILES)} from {HUB}/{name}/tree/main by other means, put them in a folder, and name "
+            "that with tagger=. Or write each picture's tags in a .txt beside it, before `pack` or `crop`."
+        )
         self._files = [
-            WeightsFile(f"{name}/{file}", "tagger") if local else WeightsFile(file, "tagger", name) for file in _FILES
+            WeightsFile(f"{name}/{file}", "tagger") if local else WeightsFile(file, "tagger", name, remedy=remedy)
+            for file in _FILES
         ]
         self._name, self._device = name, device
         self.identity = WeightsFile(str(self._files[1].path()), "tagger").identity()

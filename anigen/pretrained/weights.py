@@ -6,6 +6,8 @@ from pathlib import Path
 from anigen.runtime.errors import UserError
 from anigen.runtime.files import file_digest, user_path
 
+HUB = "https://huggingface.co"
+
 
 @dataclass(frozen=True)
 class WeightsFile:
@@ -13,6 +15,7 @@ class WeightsFile:
     setting: str  # that names a local file instead
     repository: str | None = None
     revision: str | None = None
+    remedy: str = ""  # for a failed download
 
     def __getstate__(self) -> dict[str, object]:
         """A cluster's worker runs in another folder."""
@@ -29,9 +32,10 @@ class WeightsFile:
         try:
             return Path(hf_hub_download(self.repository, self.file, revision=self.revision))
         except (OSError, ValueError) as error:
+            usual = f"Get a copy from {HUB}/{self.repository} by other means, and name it with {self.setting}=."
             raise UserError(
                 f"Cannot download {self.file} from {self.repository} on the Hugging Face Hub "
-                f"({type(error).__name__}). Without access to it, name a local copy with {self.setting}=."
+                f"({type(error).__name__}). {self.remedy or usual}"
             ) from None
 
     def identity(self) -> str:

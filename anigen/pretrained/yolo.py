@@ -15,7 +15,7 @@ from typing import Any
 from PIL import Image
 
 from anigen.pretrained.boxes import ONLY_CLASS, Box, Detection, Kind, kind_of, labels_for
-from anigen.pretrained.weights import WeightsFile
+from anigen.pretrained.weights import HUB, WeightsFile
 from anigen.runtime.errors import UserError
 from anigen.runtime.files import atomic, cache_folder
 from anigen.runtime.isolation import environment_kept
@@ -38,10 +38,15 @@ _OLD_LOSS = (
 )
 
 
-def published(kind: Kind, setting: str) -> WeightsFile:
-    """deepghs' anime detectors. The hand model's licence is OpenRAIL, which restricts some uses."""
+def published(kind: Kind, setting: str, otherwise: str = "") -> WeightsFile:
+    """deepghs' anime detectors. The hand model's licence is OpenRAIL, which restricts some uses.
+
+    `otherwise` is a way on for those who cannot get the file at all.
+    """
     name, version, revision = _PUBLISHED[kind]
-    return WeightsFile(f"{name}_detect_{version}/model.pt", setting, f"deepghs/anime_{name}_detection", revision)
+    file, repository = f"{name}_detect_{version}/model.pt", f"deepghs/anime_{name}_detection"
+    remedy = f"Get {HUB}/{repository}/resolve/{revision}/{file} by other means, and name it with {setting}=."
+    return WeightsFile(file, setting, repository, revision, f"{remedy} {otherwise}".strip())
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from anigen.runtime.errors import UserError
 from data_prep.cropping.settings import BoxesSettings, CascadeSettings, DetectorSettings, Preset, YoloSettings
 
 ANNOTATIONS = "boxes"
-_CASCADE = "https://github.com/nagadomi/lbpcascade_animeface"
 _PUBLISHED_WINDOWS = 6  # minNeighbors=5
 
 
@@ -52,7 +51,7 @@ def _cascade(settings: CascadeSettings, preset: Preset) -> Finder:
             "detector=cascade finds only faces. For figures and hands, use detector=yolo or detector=boxes."
         )
     if not settings.weights:
-        raise UserError(f"detector=cascade needs detector.weights=, such as the .xml file of {_CASCADE}.")
+        raise UserError(f"detector=cascade needs detector.weights=, such as a copy of {cascade.PUBLISHED}")
     detector = cascade.Cascade(WeightsFile(settings.weights, "detector.weights"), settings.min_size)
     threshold = _threshold(settings, _PUBLISHED_WINDOWS, cascade.LEAST_SCORE, 1000)
     return Finder(detector.identity(), detector, {"face": threshold}, "face")
@@ -79,4 +78,16 @@ def _yolos(settings: YoloSettings, preset: Preset, device: str) -> list[Finder]:
         return [finder(WeightsFile(settings.weights, "detector.weights"), target, rest), *chosen]
     needed = {"hand"} if target == "hand" else {target, "face", "hand", *(["figure"] * preset.from_figure)}
     published = [kind for kind in rest if kind in needed]
-    return [*(finder(yolo.published(kind, f"detector.{kind}"), kind, [kind]) for kind in published), *chosen]
+    files = {kind: yolo.published(kind, f"detector.{kind}", _without_hub(kind, preset)) for kind in published}
+    return [*(finder(file, kind, [kind]) for kind, file in files.items()), *chosen]
+
+
+def _without_hub(kind: Kind, preset: Preset) -> str:
+    if kind != preset.kind and not (kind == "figure" and preset.from_figure):
+        return f"Or look for no {kind}s, with detector.{kind}=none."
+    if preset.kind == "face" and not preset.from_figure:
+        return (
+            f"Or, for frontal faces, download {cascade.PUBLISHED} and add "
+            "detector=cascade detector.weights=lbpcascade_animeface.xml"
+        )
+    return "Or draw boxes and use detector=boxes, or train a detector on them with `python -m data_prep detector`."
