@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO
@@ -17,11 +18,14 @@ from anigen.data.store.shards import Sample
 from anigen.runtime.cluster import spread
 from anigen.runtime.files import digest, printable
 from anigen.runtime.progress import progress
+from anigen.runtime.settings import counted
 from anigen.runtime.workers import core_count
 from data_prep.clipping.footage import Footage
 from data_prep.clipping.settings import Clipping
 from data_prep.clipping.splits import CROSSING, Span, Splits
 from data_prep.clipping.worker import Candidate, Cut, Cutter
+
+log = logging.getLogger(__name__)
 
 _REPEATED = "repeated: from "
 _OVERRIDES = {"static": "a lower held=", "repeated": "duplicates=true"}
@@ -109,6 +113,8 @@ class ClipBuilder:
         ledger.add_file(name, cut.stamp, "x".join(map(str, cut.size)), cut.reason, origin)
         if cut.reason:
             return
+        if cut.broken:
+            log.warning(f"{name}: left out {counted(len(cut.broken), 'broken frame')}, from frame {min(cut.broken)}.")
         with cut.spool.open("rb") as spool:
             for candidate, reason, held_out in self._decisions(name, cut):
                 first, last = candidate.drawings[0], candidate.drawings[-1]
@@ -150,7 +156,7 @@ class ClipBuilder:
 
 
 def _key(name: str, candidate: Candidate) -> str:
-    return digest([name, candidate.drawings[0].start, [each.content for each in candidate.drawings]])
+    return digest([name, candidate.drawings[0].start, [each.kept.content for each in candidate.drawings]])
 
 
 def _span(candidate: Candidate) -> Span:
@@ -160,11 +166,11 @@ def _span(candidate: Candidate) -> Span:
 
 def _sample(key: str, cut: Cut, candidate: Candidate, held_out: bool, spool: BinaryIO) -> Sample:
     drawings = candidate.drawings
-    spool.seek(drawings[0].offset)
+    spool.seek(drawings[0].kept.offset)
     record = clips.record(printable(cut.name), drawings[0].start, [drawing.hold for drawing in drawings], held_out)
     record["seconds"] = [round(drawing.ends - drawing.appears, 4) for drawing in drawings]
     record["scene"], record["crop"] = candidate.scene, cut.crop
-    return Sample.clip(key, cut.suffix, [spool.read(drawing.size) for drawing in drawings], record)
+    return Sample.clip(key, cut.suffix, [spool.read(drawing.kept.size) for drawing in drawings], record)
 
 
 def usual_size(ledger: Ledger) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from anigen.runtime.settings import Side, UserPath
 
 class Clipping(Building, SourceAndOut):
     source: UserPath
-    """A video or GIF; a folder of those, or of frames; an MNIST file; or builtin:shots."""
+    """A video or an animated picture; a folder of those, or of frames; an MNIST file; or builtin:shots."""
     resolution: Side | None = None
     """The shorter side at most; by default 256. The shape is kept."""
     frames: int = Field(24, ge=2 * SHORTEST - 1, le=1000)  # so that any scene divides into clips that are long enough

@@ -244,7 +244,7 @@ def test_what_is_far_too_large_is_refused_within_a_gigabyte():
 
 
 def test_the_limits_on_frames_and_on_shards_members(inbetweener, monkeypatch):
-    monkeypatch.setattr("data_prep.clipping.worker.MAX_FRAMES", 6)
+    monkeypatch.setattr("data_prep.clipping.scenes.MAX_FRAMES", 6)
     write_video("in/short.mkv", scene(0, 6))
     write_video("in/long.mkv", scene(1, 7))
     assert len(clips("in")) == 1 and table("out/rejected.csv")[0]["reason"] == "too long: over 6 frames"

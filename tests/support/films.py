@@ -23,19 +23,20 @@ def scene(seed, drawings, hold=1, size=(96, 64)):
     return frames
 
 
-def write_video(path, frames, codec="libx264", pixels="yuv420p", times=None, prepare=None, **options):
+def write_video(path, frames, codec="libx264", pixels="yuv420p", times=None, prepare=None, rate=24, **options):
     """`times` are in milliseconds."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with Path(path).open("wb") as file, av.open(file, "w") as container:
-        stream = container.add_stream(codec, 24, options={"crf": "18", "preset": "ultrafast", **options})
-        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        usual = {"crf": "18", "preset": "ultrafast"} if codec.startswith("libx26") else {}
+        stream = container.add_stream(codec, rate, options=usual | options)
+        frames = [av.VideoFrame.from_ndarray(f, "rgb24") if isinstance(f, np.ndarray) else f for f in frames]
+        stream.cctx.width, stream.cctx.height = frames[0].width, frames[0].height
         stream.cctx.pix_fmt = pixels
         if times:
             stream.cctx.time_base = Fraction(1, 1000)
         if prepare:
             prepare(container, stream)
-        for i, picture in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(picture, "rgb24") if isinstance(picture, np.ndarray) else picture
+        for i, frame in enumerate(frames):
             if times:
                 frame.pts, frame.time_base = times[i], Fraction(1, 1000)
             container.mux(stream.encode(frame))

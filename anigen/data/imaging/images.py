@@ -1,25 +1,30 @@
 """Reading a picture as a viewer shows it, and fitting it to a resolution."""
 
+import contextlib
 import functools
 import io
+import itertools
 import math
 import struct
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 
 from anigen.data.imaging import plugins
 from anigen.runtime.errors import UserError
 
 # Only these decoders run: others, such as EPS, start outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", *plugins.FORMATS)
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", *plugins.SUFFIXES)
+SUFFIXES = (".jpg", ".jpeg", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", *plugins.SUFFIXES)
 MAX_PIXELS = 150_000_000
 _LOSSLESS_UP_TO = 128  # px; in small pictures JPEG's blocks are as large as the features
+_ANIMATED = "GIF", "PNG", "WEBP", "AVIF"  # the further pictures of a TIFF, an MPO or a HEIC are pages or views
+_FRAME_MILLISECONDS = 100  # as browsers show a frame that has no duration
 _TOO_LARGE = f"too large: over {MAX_PIXELS // 10**6} megapixels"
 
 Fit = Literal["crop", "pad", "keep"]
@@ -46,18 +51,42 @@ def decode(data: bytes, at_least: int | None = None) -> tuple[Image.Image, tuple
 
     A large JPEG is decoded at a fraction of its size, keeping both sides `at_least` that long.
     """
+    with _opened(data) as image, warnings.catch_warnings(action="ignore"):
+        width, height = image.size
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        _rescale_transparent_colour(image)
+        ImageOps.exif_transpose(image, in_place=True)
+        turned = (image.width > image.height) != (width > height)
+        return to_srgb(image), (height, width) if turned else (width, height)
+
+
+def animated_format(file: IO[bytes]) -> str | None:
+    """The format of a picture that moves. None for any other file."""
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # `decode` says what is wrong
+        image = Image.open(file, formats=FORMATS)
+        return image.format if image.format in _ANIMATED and getattr(image, "is_animated", False) else None
+    return None
+
+
+def frames(data: bytes) -> Iterator[tuple[Image.Image, float]]:
+    """An animation's frames as `decode` gives the first, each with its duration in seconds."""
+    with _opened(data) as image:
+        poster = bool(image.info.get("default_image"))  # an APNG's picture for viewers that show no animation
+        for frame in itertools.islice(ImageSequence.Iterator(image), poster, None):
+            upright = ImageOps.exif_transpose(frame)  # a copy, whose loading tells the frame's duration
+            yield to_srgb(upright), (frame.info.get("duration") or _FRAME_MILLISECONDS) / 1000
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    """Whatever goes wrong inside raises `Unusable`."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
-            width, height = image.size
-            if width * height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if at_least:
-                image.draft(None, (at_least, at_least))
-            _rescale_transparent_colour(image)
-            ImageOps.exif_transpose(image, in_place=True)
-            turned = (image.width > image.height) != (width > height)
-            return to_srgb(image), (height, width) if turned else (width, height)
+            image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield image
     except UnidentifiedImageError:
         raise Unusable(f"not a picture: anigen reads {', '.join(FORMATS)}" if data else "empty file") from None
     except Image.DecompressionBombError:

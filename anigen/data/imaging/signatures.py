@@ -20,9 +20,18 @@ class Signature:
     thumbnail: bytes  # luma, then both chroma planes
     buckets: list[int]
 
+    @property
+    def luma(self) -> NDArray[np.int16]:
+        return _planes(self.thumbnail)[0]
+
     def matches(self, thumbnail: bytes) -> bool:
         pairs = list(zip(_planes(self.thumbnail), _planes(thumbnail), strict=True))
         return any(all(np.abs(a[..., ::step] - b).max() <= _TOLERANCE for a, b in pairs) for step in (1, -1))
+
+    def resembles(self, thumbnail: bytes) -> bool:
+        """On average, as do two cuts of one face that are a few pixels apart."""
+        ours, theirs = self.luma, _planes(thumbnail)[0]
+        return any(np.abs(ours[:, ::step] - theirs).mean() <= 1.5 * _TOLERANCE for step in (1, -1))
 
     @functools.cached_property
     def outline(self) -> bytes:
