@@ -1,4 +1,4 @@
-# Detect and crop faces, portraits, figures or hands from illustrations, into WebDataset shards.
+# Detect and crop faces, portraits, figures or hands from illustrations or episodes, into WebDataset shards.
 #
 #   python -m data_prep crop source=art/ out=data/portraits crop=portrait resolution=512
 #

@@ -36,6 +36,9 @@ class Box(NamedTuple):
     def clipped(self, to: "Box") -> "Box":
         return Box(max(self.x1, to.x1), max(self.y1, to.y1), min(self.x2, to.x2), min(self.y2, to.y2))
 
+    def joined(self, other: "Box") -> "Box":
+        return Box(min(self.x1, other.x1), min(self.y1, other.y1), max(self.x2, other.x2), max(self.y2, other.y2))
+
     def share_inside(self, other: "Box") -> float:
         return self.clipped(other).area / self.area
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from anigen.pretrained.boxes import Box, Kind
@@ -22,6 +23,7 @@ OVERRIDES = {
     "blurred": "a lower crop.min_sharpness=",
     "exact duplicate": "duplicates=true",
     "near duplicate": "duplicates=true",
+    "repeated": "duplicates=true",
     "character cap": "a higher per_character=",
 }
 
@@ -65,7 +67,15 @@ def sharpness(piece: Image.Image, side: int) -> float:
     grey = piece.convert("L")
     grey.thumbnail((min(side, _SHARPNESS_SIDE),) * 2, Image.Resampling.BOX)
     y = np.asarray(grey, np.int16)
+    return float(np.quantile(np.abs(_laplacian(y)), 0.995) / max(32, int(np.ptp(y))))
+
+
+def detail(picture: Image.Image) -> float:
+    """The RMS curvature, by which pictures of one size and subject are compared."""
+    return float(np.sqrt(np.square(_laplacian(np.asarray(picture.convert("L"), np.int16)), dtype=np.float32).mean()))
+
+
+def _laplacian(y: NDArray[np.int16]) -> NDArray[np.int16]:
     if min(y.shape) < 3:
-        return 0
-    laplacian = np.abs(y[:-2, 1:-1] + y[2:, 1:-1] + y[1:-1, :-2] + y[1:-1, 2:] - 4 * y[1:-1, 1:-1])
-    return float(np.quantile(laplacian, 0.995) / max(32, int(np.ptp(y))))
+        return np.zeros_like(y)
+    return y[:-2, 1:-1] + y[2:, 1:-1] + y[1:-1, :-2] + y[1:-1, 2:] - 4 * y[1:-1, 1:-1]

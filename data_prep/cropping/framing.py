@@ -5,17 +5,37 @@ from PIL import Image
 from anigen.data.imaging.images import padded
 from anigen.pretrained.boxes import Box
 from anigen.pretrained.upscaler import Upscaler
+from data_prep.cropping import panels
 from data_prep.cropping.settings import Preset
 
 Size = tuple[int, int]
 
+_BORDERS = 4
+_LOOSE = 0.2  # the share of a face's box, at each side, that may lie beyond its panel
 
-def region(box: Box, wanted: Box, size: Size, preset: Preset, resolution: Size) -> Box:
-    """What to cut from a picture of that `size`."""
+
+def region(box: Box, wanted: Box, image: Image.Image, preset: Preset, resolution: Size) -> Box:
+    """What to cut. It shrinks to stay within its panel, and slides only if it would then be too small."""
+    bounds = Box(0, 0, *image.size)
+    core = box.with_margins([-_LOOSE * (preset.kind == "face")] * 4)
+    cut = _within(bounds, box, wanted, preset, resolution)
+    for _ in range(_BORDERS if preset.panels else 0):  # beside one border, another may not have shown
+        if (inner := bounds.clipped(panels.panel(image, cut, core))) == bounds or not core.clipped(inner).area:
+            break
+        bounds, core = inner, core.clipped(inner)
+        cut = _within(bounds.clipped(cut), core, wanted, preset, resolution)
+        if magnification(cut, preset, resolution) > preset.max_scale:
+            cut = _within(bounds, core, wanted, preset, resolution)
+    return cut
+
+
+def _within(bounds: Box, box: Box, wanted: Box, preset: Preset, resolution: Size) -> Box:
     if preset.fit == "expand":
-        wanted = box.framed(wanted, size, resolution[0] / resolution[1])
-    cut = wanted.rounded().clipped(Box(0, 0, *size))
-    return cut if cut.area else box
+        inside, size = (-bounds.x1, -bounds.y1), (int(bounds.width), int(bounds.height))
+        framed = box.mapped((1, 1), inside).framed(wanted.mapped((1, 1), inside), size, resolution[0] / resolution[1])
+        wanted = framed.mapped((1, 1), (bounds.x1, bounds.y1))
+    cut = wanted.rounded().clipped(bounds)
+    return cut if cut.area else box.rounded()
 
 
 def magnification(cut: Box, preset: Preset, resolution: Size) -> float:

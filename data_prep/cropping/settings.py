@@ -32,6 +32,8 @@ class Preset(Settings):
     """expand to the sample's shape, pad to it, or keep the crop's own shape."""
     fill: Literal["white", "black"] = "white"
     """Of the padding: white or black."""
+    panels: bool | None = None
+    """Stop at a comic's panel borders and a film's bars; by default true, unless `out` was made without."""
     max_scale: PositiveFloat = 4.0
     """A crop that would be enlarged more is too small."""
     min_colour: NonNegativeFloat = 2.5
@@ -79,7 +81,7 @@ class CascadeSettings(Settings):
 class BoxesSettings(_NamesClasses):
     name: Literal["boxes"] = "boxes"
     path: UserPath | None = None
-    """YOLO, COCO, VOC or CSV annotations; by default those in the source."""
+    """YOLO, COCO, VOC, CSV, labelme, CVAT or Label Studio boxes; by default those in the source."""
     threshold: NonNegativeFloat | None = None
     """The least score, for annotations that have scores."""
 
@@ -103,12 +105,16 @@ def _detector(value: object) -> DetectorSettings:
 
 
 class Cropping(ReadsPictures, Building, SourceAndOut):
+    source: UserPath
+    """A folder, tar or zip of pictures or videos, with any tags or metadata; a video; or a dataset of clips."""
     resolution: Annotated[Resolution, Field(default=512, validate_default=True)]
     """Of the samples: one side, or width x height such as 256x512."""
     duplicates: bool = False
-    """Keep copies, whether exact, resized, recompressed or mirrored."""
+    """Keep copies, whether exact, resized, recompressed or mirrored, and a video's repeats."""
     per_character: PositiveInt | None = None
     """The most crops of one character."""
+    per_scene: NonNegativeInt = 3
+    """The most frames from each scene of a video or an animation; 0 leaves videos out."""
     upscaler: Location | None = None
     """A super-resolution model for small crops, such as Real-ESRGAN's; by default Lanczos."""
     device: str = "auto"

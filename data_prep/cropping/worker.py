@@ -1,10 +1,11 @@
 """Everything that needs a picture's pixels: decoding, detecting, cutting and filtering. It runs on every core."""
 
+import io
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from PIL import Image
 
@@ -15,12 +16,15 @@ from anigen.data.store.records import SampleRecord
 from anigen.pretrained.boxes import KINDS, Box, Detection, Kind, within
 from anigen.pretrained.upscaler import Upscaler
 from anigen.runtime.workers import batched_by_weight
-from data_prep.cropping import filters, framing
+from data_prep.cropping import episodes, filters, framing, grades
 from data_prep.cropping.detectors import ANNOTATIONS, Finder
+from data_prep.cropping.grades import Grade
+from data_prep.cropping.replacing import signed
 from data_prep.cropping.settings import Preset
 from data_prep.detection.annotations import Annotation
 
 _BATCH_PIXELS = 64_000_000  # decoded at once
+_BATCH_PICTURES = 16
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,17 @@ class Crop:
     image: bytes = b""
     record: SampleRecord = field(default_factory=SampleRecord)
     signature: Signature | None = None
+    frame: int | None = None  # of a video
+
+    @property
+    def place(self) -> tuple[float, ...]:
+        """In its file."""
+        return self.box if self.frame is None else (*self.box, self.frame)
 
 
 @dataclass
 class Picture:
-    """It goes to a worker with its `data`, and comes back with a `reason` or `crops`."""
+    """It goes to a worker with its `data` or `film`, and comes back with a `reason` or `crops`."""
 
     name: str
     stamp: str
@@ -46,8 +56,23 @@ class Picture:
     detections: dict[str, list[Detection]]  # by detector; those that are missing have yet to run
     reason: str | None = None
     crops: list[Crop] = field(default_factory=list)
-    signature: Signature | None = None
+    signatures: dict[int | None, Signature] = field(default_factory=dict)  # of the whole, by frame
+    grade: Grade | None = None
+    film: episodes.Video | episodes.StoredVideo | None = None
+    looks: dict[int, tuple[float, episodes.Look]] = field(default_factory=dict)  # of a film's crops, with their detail
     done: bool = False  # its crops are taken over from the dataset, and it has no `data`
+
+
+class View(NamedTuple):
+    """A picture's pixels, or those of one frame of a film."""
+
+    picture: Picture
+    image: Image.Image
+    frame: int | None
+
+    def slot(self, finder: Finder) -> str:
+        """Where its detections are kept."""
+        return signed(finder.identity, self.frame)
 
 
 @dataclass(frozen=True)
@@ -57,42 +82,66 @@ class Cropper:
     suffix: Literal["png", "jpg"]
     finders: Sequence[Finder]
     upscaler: Upscaler | None
+    per_scene: int  # 0 takes the first frame of an animated picture
+    repeats: bool  # are kept
 
     def __call__(self, pictures: list[Picture]) -> list[Picture]:
-        for batch in batched_by_weight(
-            self._decoded(pictures), len(pictures), _BATCH_PIXELS, lambda pair: math.prod(pair[1].size)
-        ):
+        waiting = [picture for picture in pictures if not picture.done]
+        views = self._decoded(waiting)
+        for batch in batched_by_weight(views, _BATCH_PICTURES, _BATCH_PIXELS, lambda view: math.prod(view.image.size)):
             for finder in self.finders:
-                waiting = [(picture, image) for picture, image in batch if finder.identity not in picture.detections]
-                if waiting and finder.detector:
-                    found = finder.detector([image for _, image in waiting])
-                    for (picture, image), detections in zip(waiting, found, strict=True):
-                        picture.detections[finder.identity] = within(image.size, detections)
-            for picture, image in batch:
-                self._cut(picture, image)
+                unseen = [view for view in batch if view.slot(finder) not in view.picture.detections]
+                if unseen and finder.detector:
+                    for view, found in zip(unseen, finder.detector([view.image for view in unseen]), strict=True):
+                        view.picture.detections[view.slot(finder)] = within(view.image.size, found)
+            for view in batch:
+                self._cut(view)
+        for picture in waiting:
+            self._finish(picture)
         return pictures
 
-    def _decoded(self, pictures: list[Picture]) -> Iterator[tuple[Picture, Image.Image]]:
-        for picture in (picture for picture in pictures if not picture.done):
-            data, picture.data = picture.data, b""
+    def _decoded(self, pictures: list[Picture]) -> Iterator[View]:
+        for picture in pictures:
             try:
-                image, _ = images.decode(data)
+                if self.per_scene and images.animated_format(io.BytesIO(picture.data)):
+                    picture.film = episodes.Video.in_memory(picture.name, picture.data)
+                if picture.film:
+                    yield from (View(picture, image, frame) for frame, image in picture.film.frames(self.per_scene))
+                    continue
+                image, _ = images.decode(picture.data)
                 if picture.annotation:
                     picture.detections[ANNOTATIONS] = picture.annotation.detections(image.size)
+                yield View(picture, image, None)
             except images.Unusable as error:
                 picture.reason = str(error)
-            else:
-                yield picture, image
 
-    def _cut(self, picture: Picture, image: Image.Image) -> None:
-        accepted = [each for f in self.finders for each in f.accepted(picture.detections.get(f.identity, ()))]
+    def _cut(self, view: View) -> None:
+        picture, image = view.picture, view.image
+        accepted = [each for f in self.finders for each in f.accepted(picture.detections.get(view.slot(f), ()))]
         found = {kind: [detection.box for of, detection in accepted if of == kind] for kind in KINDS}
         scores = {detection.box: detection.score for kind, detection in accepted if kind == self.preset.kind}
-        picture.crops = [self._crop(image, box, score, found) for box, score in scores.items()]
-        if not picture.crops:
-            picture.reason = f"no {self.preset.kind} found"
-        elif any(crop.image for crop in picture.crops):
-            picture.signature = signature(image)
+        crops = [replace(self._crop(image, box, score, found), frame=view.frame) for box, score in scores.items()]
+        if any(crop.image for crop in crops):
+            picture.signatures[view.frame] = signature(image)
+            largest = max(scores, key=lambda box: box.area)
+            picture.grade = (
+                grades.of_size(image.size) if picture.film else grades.of_picture(image, picture.data, largest)
+            )
+        for crop in crops:
+            if picture.film and crop.image and not self.repeats:
+                worth = filters.detail(image.crop(crop.box).resize(self.resolution))
+                picture.looks[len(picture.crops)] = worth, episodes.look(image, crop.box)
+            picture.crops.append(crop)
+
+    def _finish(self, picture: Picture) -> None:
+        """Of a film's repeats the sharpest stays. Nothing goes back that is not needed."""
+        crops, best_first = picture.crops, sorted(picture.looks, key=lambda i: -picture.looks[i][0])
+        for repeat, original in episodes.repeats([picture.looks[i][1] for i in best_first]).items():
+            crop, reason = crops[best_first[repeat]], f"repeated: from frame {crops[best_first[original]].frame}"
+            crops[best_first[repeat]] = Crop(crop.box, reason, frame=crop.frame)
+        picture.data, picture.film, picture.looks = b"", None, {}
+        if picture.reason or not crops:
+            picture.reason, picture.crops = picture.reason or f"no {self.preset.kind} found", []
 
     def _crop(self, image: Image.Image, box: Box, score: float, found: dict[Kind, list[Box]]) -> Crop:
         preset, wanted = self.preset, box.with_margins(self.preset.margins)
@@ -100,7 +149,7 @@ class Cropper:
             if not (tops := [figure.y1 for figure in found["figure"] if box.share_inside(figure) > 0.5]):
                 return Crop(box, "no figure")
             wanted = box._replace(y1=min(max(tops), box.y1))  # of overlapping figures, the one that starts nearest
-        cut = framing.region(box, wanted, image.size, preset, self.resolution)
+        cut = framing.region(box, wanted, image, preset, self.resolution)
         if (scale := framing.magnification(cut, preset, self.resolution)) > preset.max_scale:
             return Crop(box, f"too small: it would be enlarged {scale:.1f} times")
         piece = image.crop(cut)

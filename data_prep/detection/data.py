@@ -34,6 +34,8 @@ def stage(
         try:
             image, whole = images.read_within(entry.read(), 2 * size)
             detections = annotation.detections(whole)
+            if annotation.faulty and not detections:
+                raise images.Unusable("without its bad box, it would teach that nothing is there")
         except images.Unusable as error:
             log.warning(f"Leaving out {entry.name}: {error}.")
             continue

@@ -14,7 +14,7 @@ class TrainDetector(Settings):
     out: UserPath
     """The folder for detector.pt and report.json."""
     labels: UserPath | None = None
-    """YOLO, COCO, VOC or CSV annotations; by default those in the source."""
+    """YOLO, COCO, VOC, CSV, labelme, CVAT or Label Studio boxes; by default those in the source."""
     kind: Kind = "face"
     """face, figure or hand: what the boxes hold, where they have one class."""
     unlabelled: Literal["negative", "skip"] = "negative"

@@ -5,9 +5,11 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from anigen.commands.cli import sweeps
+from anigen.data.imaging import images
 from anigen.data.synthetic import draw_shot
 from tests.support.films import scene, write_video
 from tests.support.foreign_files import write_nvidia
@@ -83,6 +85,8 @@ def test_the_manuals_commands_run(tagger, vgg, extractor, autoencoder, monkeypat
 def test_the_manuals_cascade_commands_run(real_data):
     shutil.copytree(real_data / "illustrations/renpy", "art")
     shutil.copy(real_data / "models" / CASCADE, CASCADE)
+    sprite = images.load(min(Path("art").rglob("*.png")))
+    write_video("episodes/1.mkv", [np.asarray(sprite.crop((2 * i, 0, 300 + 2 * i, 480))) for i in range(3)])
     lines = [parsed(words) for words in documented() if f"detector.weights={CASCADE}" in words]
     for name, flags, settings in lines:
         command(name, *flags, **settings)

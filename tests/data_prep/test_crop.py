@@ -102,7 +102,7 @@ def test_transparent_and_rotated_pictures_are_cut_as_they_are_seen():
     wide = FIGURE.image.crop((0, 0, 256, 200))
     add("turned.png", wide.rotate(90, expand=True), exif=exif)
     add("upright.png", wide)
-    sprite, turned, upright = crop(duplicates=True)
+    sprite, turned, upright = crop(duplicates=True, crop__panels=False)  # the clear strip is like a gutter
     assert (sprite["pixels"][:8] == 255).all() and np.array_equal(turned["pixels"], upright["pixels"])
 
 

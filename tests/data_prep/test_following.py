@@ -27,7 +27,9 @@ from tests.support.scenes import CASCADE, crop, write_figures
 def cut(monkeypatch):
     """The names of the pictures and videos that are decoded."""
     names, picture, video = [], Cropper._cut, Cutter.__call__
-    monkeypatch.setattr(Cropper, "_cut", lambda self, *given: (names.append(given[0].name), picture(self, *given))[1])
+    monkeypatch.setattr(
+        Cropper, "_cut", lambda self, *given: (names.append(given[0].picture.name), picture(self, *given))[1]
+    )
     monkeypatch.setattr(Cutter, "__call__", lambda self, each: (names.append(each.name), video(self, each))[1])
     return names
 
