@@ -1,55 +1,74 @@
-"""The real faces with junk planted among them. A junk picture's name starts with its kind."""
+"""Real pictures with junk planted among them. A junk picture's name starts with its kind."""
 
 import io
 import random
-from collections.abc import Callable
+import tarfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
-from benchmarks.common import WORK, command, faces_archive, jpegs_in, real_data
+from benchmarks.common import WORK, command, faces_archive, real_data
 
-SIDE = 64
 Picture = Image.Image
+SOURCES = {64: "faces/anime_faces_64.tar", 256: "portraits/anime_portraits_256.tar"}  # by side
+
+# The discriminator's score was chosen on the first six, and the pretrained features' on all of these.
+TUNED = "scenery", "zoom", "neighbour", "caption", "blur", "grey"
+UNTUNED = "rotated", "border", "negative", "noise"
+FURTHER = "posterised", "sharpened", "tinted", "shaken", "washed", "censored"
+# These were written down before any score of pretrained features was chosen, and took no part in the choice.
+HELD_OUT = "jpeg", "pixelated", "watermark", "collage", "stretched", "truncated", "dark", "dissolve"
 
 
-def _pictures(archive: Path) -> list[Picture]:
-    return [Image.open(io.BytesIO(file)).convert("RGB") for file in jpegs_in(archive)]
+def files_in(archive: Path) -> list[bytes]:
+    with tarfile.open(archive) as tar:
+        pictures = (member for member in tar if member.name.endswith((".jpg", ".webp")))
+        return [file.read() for member in pictures if (file := tar.extractfile(member))]
+
+
+def decoded(file: bytes) -> Picture:
+    return Image.open(io.BytesIO(file)).convert("RGB")
 
 
 class Spoiler:
-    """Each method turns a face into one kind of junk."""
+    """Each method turns a face into one kind of junk. Lengths are written for 64 px, and grow with the faces."""
 
-    def __init__(self, faces: list[Picture]) -> None:
-        self._rng, self._faces = random.Random(0), faces
-        self._pages = _pictures(real_data("illustrations/pepper_and_carrot.tar"))
+    def __init__(self, faces: Sequence[Picture], seed: int = 0) -> None:
+        self._rng, self._faces, self._size = random.Random(seed), faces, faces[0].size
+        self._unit = faces[0].width // 64
+        self._pages = files_in(real_data("illustrations/pepper_and_carrot.tar"))
 
-    def _piece(self, picture: Picture, side: int) -> Picture:
-        x, y = (self._rng.randrange(length - side) for length in picture.size)
-        return picture.crop((x, y, x + side, y + side)).resize((SIDE, SIDE), Image.Resampling.LANCZOS)
+    def _piece(self, picture: Picture, x: float, y: float, width: float, height: float) -> Picture:
+        return picture.crop((x, y, x + width, y + height)).resize(self._size, Image.Resampling.LANCZOS)
+
+    def _letters(self, count: int) -> str:
+        return "".join(self._rng.choices("abcdefghiklmnop  ", k=count))
 
     def scenery(self, _: Picture) -> Picture:
-        return self._piece(self._rng.choice(self._pages), self._rng.randrange(64, 200))
+        page, side = decoded(self._rng.choice(self._pages)), self._rng.randrange(64, 200) + 64 * (self._unit - 1)
+        x, y = (self._rng.randrange(max(1, length - side)) for length in page.size)
+        return self._piece(page, x, y, side, side)
 
     def zoom(self, face: Picture) -> Picture:
-        x, y = (self._rng.choice((0, 24)) for _ in "xy")
-        return face.crop((x, y, x + 40, y + 40)).resize((SIDE, SIDE), Image.Resampling.LANCZOS)
+        x, y = (self._rng.choice((0, 24)) * self._unit for _ in "xy")
+        return self._piece(face, x, y, 40 * self._unit, 40 * self._unit)
 
     def neighbour(self, face: Picture) -> Picture:
-        both, side = Image.new("RGB", (SIDE, SIDE)), self._rng.choice((-1, 1))
+        both, side = Image.new("RGB", self._size), self._rng.choice((-1, 1)) * self._unit
         both.paste(face, (-16 * side, 0))
         both.paste(self._rng.choice(self._faces), (38 * side, 0))
         return both
 
     def caption(self, face: Picture) -> Picture:
         draw, (bar, ink) = ImageDraw.Draw(face := face.copy()), self._rng.sample(["white", "black"], 2)
-        draw.rectangle((0, 50, SIDE, SIDE), bar)
-        draw.text((2, 51), "".join(self._rng.choices("abcdefghiklmnop  ", k=12)), ink)
+        draw.rectangle((0, 50 * self._unit, *self._size), bar)
+        draw.text((2 * self._unit, 51 * self._unit), self._letters(12), ink, font_size=10 * self._unit)
         return face
 
     def blur(self, face: Picture) -> Picture:
-        return face.filter(ImageFilter.GaussianBlur(self._rng.uniform(1.5, 2.5)))
+        return face.filter(ImageFilter.GaussianBlur(self._rng.uniform(1.5, 2.5) * self._unit**0.5))
 
     def grey(self, face: Picture) -> Picture:
         return face.convert("L").convert("RGB")
@@ -58,25 +77,90 @@ class Spoiler:
         return face.rotate(self._rng.choice((90, 180, 270)))
 
     def border(self, face: Picture) -> Picture:
-        return ImageOps.expand(face, 14, self._rng.choice(("white", "black"))).resize((SIDE, SIDE))
+        return ImageOps.expand(face, 14 * self._unit, self._rng.choice(("white", "black"))).resize(self._size)
 
     def negative(self, face: Picture) -> Picture:
         return ImageOps.invert(face)
 
     def noise(self, face: Picture) -> Picture:
-        grain = np.random.default_rng(self._rng.randrange(2**32)).normal(0, 40, (SIDE, SIDE, 3))
+        grain = np.random.default_rng(self._rng.randrange(2**32)).normal(0, 40, (*self._size, 3))
         return Image.fromarray((np.asarray(face) + grain).clip(0, 255).astype(np.uint8))
 
+    def posterised(self, face: Picture) -> Picture:
+        return ImageOps.posterize(face, 2)
 
-TUNED = "scenery", "zoom", "neighbour", "caption", "blur", "grey"
-UNTUNED = "rotated", "border", "negative", "noise"  # these took no part in choosing the default score
+    def sharpened(self, face: Picture) -> Picture:
+        return face.filter(ImageFilter.UnsharpMask(2, self._rng.randrange(300, 500), 0))
+
+    def tinted(self, face: Picture) -> Picture:
+        """Red and blue change places, as when OpenCV's pixels are saved by another library."""
+        return Image.merge("RGB", face.split()[::-1])
+
+    def shaken(self, face: Picture) -> Picture:
+        steps, axis = range(self._rng.randrange(6, 10) * self._unit), self._rng.randrange(2)
+        return Image.fromarray(np.mean([np.roll(face, step, axis) for step in steps], 0).astype(np.uint8))
+
+    def washed(self, face: Picture) -> Picture:
+        return Image.blend(face, Image.new("RGB", self._size, "white"), self._rng.uniform(0.6, 0.75))
+
+    def censored(self, face: Picture) -> Picture:
+        x, y = (self._rng.randrange(10, 30) for _ in "xy")
+        ImageDraw.Draw(face := face.copy()).rectangle([self._unit * n for n in (x, y, x + 26, y + 16)], "black")
+        return face
+
+    def jpeg(self, face: Picture) -> Picture:
+        face.save(file := io.BytesIO(), "JPEG", quality=self._rng.randrange(5, 13))
+        return decoded(file.getvalue())
+
+    def pixelated(self, face: Picture) -> Picture:
+        return face.reduce(self._rng.choice((3, 4, 5))).resize(self._size, Image.Resampling.NEAREST)
+
+    def watermark(self, face: Picture) -> Picture:
+        draw = ImageDraw.Draw(mask := Image.new("L", self._size))
+        for y in (4, 24, 44):
+            draw.text((0, y * self._unit), self._letters(9).upper(), 170, font_size=13 * self._unit)
+        return Image.composite(Image.new("RGB", self._size, "white"), face, mask.rotate(self._rng.uniform(-30, 30)))
+
+    def collage(self, face: Picture) -> Picture:
+        sheet, half = Image.new("RGB", self._size), face.width // 2
+        for i, each in enumerate([face, *self._rng.sample(self._faces, 3)]):
+            sheet.paste(each.reduce(2), (i % 2 * half, i // 2 * half))
+        return sheet
+
+    def stretched(self, face: Picture) -> Picture:
+        """As when a 16:9 frame is taken for a square one."""
+        side, part = face.width, face.width * 9 // 16
+        boxes = ((side - part) // 2, 0, part, side), (0, (side - part) // 2, side, part)
+        return self._piece(face, *self._rng.choice(boxes))
+
+    def truncated(self, face: Picture) -> Picture:
+        """A download that stopped."""
+        top = self._rng.randrange(26, 48) * self._unit
+        ImageDraw.Draw(face := face.copy()).rectangle((0, top, *self._size), (128, 128, 128))
+        return face
+
+    def dark(self, face: Picture) -> Picture:
+        return ImageEnhance.Brightness(face).enhance(self._rng.uniform(0.15, 0.3))
+
+    def dissolve(self, face: Picture) -> Picture:
+        return Image.blend(face, self._rng.choice(self._faces), self._rng.uniform(0.4, 0.6))
+
+
+def drawn(side: int, clean: int, kinds: Sequence[str], each: int, seed: int = 0) -> Iterator[tuple[str, Picture]]:
+    """Names and pictures: the same `clean` real ones for any seed, then junk that is made of others."""
+    random.Random(0).shuffle(files := files_in(real_data(SOURCES[side])))
+    yield from ((f"face-{i}", decoded(file)) for i, file in enumerate(files[:clean]))
+    others = list(map(decoded, random.Random(seed).sample(files[clean:], 2 * each * len(kinds))))
+    spoiler = Spoiler(others[1::2], seed)
+    for i, (kind, face) in enumerate(zip([*kinds] * each, others[::2], strict=True)):
+        yield f"{kind}-{i}", getattr(spoiler, kind)(face)
 
 
 def planted(share: float, resolution: int) -> Path:
     """A dataset in which that share of the faces is replaced: two thirds by the tuned kinds."""
     folder = WORK / f"junk-{share:g}-{resolution}"
     if not (folder / "manifest.json").exists():
-        faces, files = _pictures(faces_archive()), Path(f"{folder}-files")
+        faces, files = list(map(decoded, files_in(faces_archive()))), Path(f"{folder}-files")
         spoiler, kinds = Spoiler(faces), [*TUNED * 4, *UNTUNED * 3]
         chosen = random.Random(1).sample(range(len(faces)), round(share * len(faces)))
         junk = {i: kinds[n % len(kinds)] for n, i in enumerate(chosen)}
