@@ -1,6 +1,9 @@
-# Rank a dataset by a GAN's discriminator, the most suspect first: ranking.csv, and review.html to look through.
+# Rank a dataset, the most suspect first: ranking.csv, and review.html to look through.
 #
-#   python -m data_prep rank run=runs/gan data=data/faces
+#   python -m data_prep rank data=data/faces
+#   python -m data_prep rank data=data/faces run=runs/gan
+#
+# It compares pretrained features, and with run= also those of that GAN's discriminator.
 
 defaults:
   - settings

@@ -14,25 +14,36 @@ if TYPE_CHECKING:
     from data_prep.inspecting import InspectResult, inspect
     from data_prep.packing import pack
     from data_prep.pruning.excluding import PruneResult, prune
+    from data_prep.pruning.finding import FindResult, find
     from data_prep.pruning.ranking import RankResult, rank
+    from data_prep.pruning.retagging import RetagResult, retag
+    from data_prep.streaming import as_webdataset
     from data_prep.tagging import TagResult, tag
+    from data_prep.unpacking import UnpackResult, unpack
 
 __all__ = [
     "BuildResult",
     "ClipsResult",
     "DetectorResult",
+    "FindResult",
     "InspectResult",
     "PruneResult",
     "RankResult",
+    "RetagResult",
     "TagResult",
+    "UnpackResult",
+    "as_webdataset",
     "clips",
     "crop",
+    "find",
     "inspect",
     "pack",
     "prune",
     "rank",
+    "retag",
     "tag",
     "train_detector",
+    "unpack",
 ]
 
 _MODULES = {
@@ -43,8 +54,12 @@ _MODULES = {
     "data_prep.inspecting": ["InspectResult", "inspect"],
     "data_prep.packing": ["pack"],
     "data_prep.pruning.excluding": ["PruneResult", "prune"],
+    "data_prep.pruning.finding": ["FindResult", "find"],
     "data_prep.pruning.ranking": ["RankResult", "rank"],
+    "data_prep.pruning.retagging": ["RetagResult", "retag"],
+    "data_prep.streaming": ["as_webdataset"],
     "data_prep.tagging": ["TagResult", "tag"],
+    "data_prep.unpacking": ["UnpackResult", "unpack"],
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any name

@@ -1,13 +1,15 @@
 """How far a feature vector lies from a fixed set of references, at a constant cost for each.
 
-Both measures take `own`, each row's place among the references or -1, and leave a row out of its own references.
+The distances take `own`, each row's place among the references or -1, and leave a row out of its own references.
 """
 
 import torch
 from torch import Tensor
 
+REFERENCES = 8192  # of a dataset's samples, at most
 _NEIGHBOUR = 5
 _SHRINKAGE = 0.01
+_TRIMMED = 0.1
 
 
 class Distance:
@@ -34,13 +36,47 @@ class NeighbourDistance(Distance):
 
 
 class Mahalanobis(Distance):
-    def __init__(self, references: Tensor) -> None:
+    def __init__(self, references: Tensor, shrinkage: float = _SHRINKAGE) -> None:
         super().__init__(references)
         variances, axes = torch.linalg.eigh(self.references.T @ self.references / len(references))
-        self._whiten = axes * (variances.clamp(min=0) + _SHRINKAGE).rsqrt()
+        self._whiten = axes * (variances.clamp(min=0) + shrinkage).rsqrt()
 
     def __call__(self, x: Tensor, own: Tensor) -> Tensor:
-        squared = (self.standardise(x) @ self._whiten).square().sum(1)
-        # Sherman–Morrison takes a reference's own share back out of the covariance.
-        without = squared / (1 - squared / len(self.references)).clamp(min=1e-6)
-        return torch.where(own >= 0, without, squared).sqrt()
+        squared = self.whitened(x).square().sum(1)
+        return torch.where(own >= 0, self._left_out(squared), squared).sqrt()
+
+    def whitened(self, x: Tensor) -> Tensor:
+        return self.standardise(x) @ self._whiten
+
+    def _left_out(self, squared: Tensor) -> Tensor:
+        """Sherman–Morrison takes a reference's own share back out of the covariance."""
+        return squared / (1 - squared / len(self.references)).clamp(min=1e-6)
+
+
+class TrimmedMahalanobis(Mahalanobis):
+    """Fitted again without the furthest tenth, so that outliers of one kind do not excuse each other."""
+
+    def __init__(self, references: Tensor, shrinkage: float = _SHRINKAGE) -> None:
+        every = torch.arange(len(references))
+        distances = Mahalanobis(references, shrinkage)(references, every)
+        self._fitted = distances <= distances.quantile(1 - _TRIMMED, interpolation="higher")
+        super().__init__(references[self._fitted], shrinkage)
+
+    def __call__(self, x: Tensor, own: Tensor) -> Tensor:
+        return super().__call__(x, torch.where(self._fitted[own], own, -1))
+
+    def _left_out(self, squared: Tensor) -> Tensor:
+        """Out of the mean too. Where references are fewer than their dimensions, the mean alone gives one away."""
+        more = len(self.references) / (len(self.references) - 1)
+        return more * super()._left_out(more * squared)
+
+
+class Deviations:
+    """How far each column of values lies above the references' median, in robust standard deviations."""
+
+    def __init__(self, references: Tensor) -> None:
+        self._middle = references.median(0).values
+        self._spread = 1.4826 * (references - self._middle).abs().median(0).values + 1e-9
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return (values - self._middle) / self._spread

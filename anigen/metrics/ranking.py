@@ -13,45 +13,44 @@ from torch import Tensor
 from anigen.data.imaging.tensors import to_tensor
 from anigen.data.loading.dataset import Dataset
 from anigen.data.loading.rankings import Ranking
-from anigen.metrics.outliers import Mahalanobis, NeighbourDistance
+from anigen.metrics.outliers import REFERENCES, Deviations, Mahalanobis, NeighbourDistance
 from anigen.models.base import Model
 from anigen.models.capabilities import Discriminates, DiscriminatorOutput, require
 from anigen.pretrained.names import Score
 from anigen.runtime.errors import UserError
 from anigen.runtime.progress import progress_bar
 
-_REFERENCES, _CALIBRATION = 8192, 256
+_CALIBRATION = 256
 LEAST_RANKED = 8  # pictures, below which none can be called unusual
 _ROWS = 512  # of distances at a time
+
+
+def check_enough(dataset: Dataset) -> None:
+    if len(dataset.kept) < LEAST_RANKED:
+        raise UserError(f"{dataset.name} has {len(dataset.kept)} pictures, and ranking needs at least {LEAST_RANKED}.")
 
 
 class Scorer:
     def __init__(self, model: Model, dataset: Dataset, score: Score, batch: int | None = None) -> None:
         """It compares with the samples that `dataset` keeps."""
-        if len(dataset.kept) < LEAST_RANKED:
-            raise UserError(
-                f"{dataset.name} has {len(dataset.kept)} pictures, and ranking needs at least {LEAST_RANKED}."
-            )
+        check_enough(dataset)
         self._model, self._dataset, self._score = model, dataset, score
         self._batch = batch or model.max_batch
         self._discriminate = require(model, Discriminates).discriminator_features(
             to_tensor(dataset.read(dataset.subset(_CALIBRATION, kept=True))[0])
         )
-        self._references = chosen = dataset.subset(_REFERENCES, kept=True)
+        self._references = chosen = dataset.subset(REFERENCES, kept=True)
         known = _joined(self._read(chosen, "Reading references"))
         self._distances = [NeighbourDistance(known.hidden), *map(Mahalanobis, known.textures.unbind(1))]
         self._known = self._measures(known, torch.arange(len(chosen), device=known.logits.device))
-        self._middle = self._known.median(0).values
-        self._spread = 1.4826 * (self._known - self._middle).abs().median(0).values + 1e-9  # a robust deviation
+        self._deviations = Deviations(self._known)
 
     def ranking(self) -> Ranking:
         others = np.setdiff1d(self._dataset.kept, self._references).tolist()
-        scores = [self._combined(self._known), *map(self._scores, self._read(others, "Ranking"))]
-        ordered, order = torch.cat(scores).cpu().sort(descending=True, stable=True)
-        if not ordered.isfinite().all():
+        scores = torch.cat([self._combined(self._known), *map(self._scores, self._read(others, "Ranking"))])
+        if not scores.isfinite().all():
             raise UserError("The discriminator's outputs are not finite. Use an earlier snapshot, with checkpoint=.")
-        samples = torch.tensor([*self._references, *others])
-        return Ranking(samples[order].tolist(), ordered.tolist(), {"score": self._score})
+        return Ranking.of([*self._references, *others], scores.tolist(), {"score": self._score})
 
     def __call__(self, pictures: Tensor, tags: Sequence[Sequence[str]]) -> Tensor:
         """Scores for uint8 pictures (B, 3, H, W) from outside the dataset."""
@@ -83,7 +82,7 @@ class Scorer:
 
     def _combined(self, measures: Tensor) -> Tensor:
         """Each measure detects different kinds of outliers, so the combined score is their maximum."""
-        deviations = (measures - self._middle) / self._spread
+        deviations = self._deviations(measures)
         return {
             "combined": deviations.amax(1),
             "neighbours": measures[:, 1].exp(),

@@ -1,10 +1,9 @@
 """Leaving samples out of training, undoing that, and writing a copy without them."""
 
 import logging
-import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,31 +14,17 @@ from anigen.data.loading.dataset import Dataset
 from anigen.data.loading.opening import open_dataset
 from anigen.data.store import exclusions, shards
 from anigen.data.store.exclusions import Round
-from anigen.data.store.records import Recipe
+from anigen.data.store.records import Recipe, with_tags
 from anigen.data.store.shards import Manifest
 from anigen.runtime.errors import UserError
-from anigen.runtime.files import LOCK, check_ours, digest, locked, user_path
-from anigen.runtime.settings import AnyPath, Settings, UserPath, counted, takes
+from anigen.runtime.files import LOCK, digest, locked
+from anigen.runtime.settings import AnyPath, Settings, UserPath, takes
+from data_prep.pruning import deciding
+from data_prep.pruning.deciding import Decisions
 
 log = logging.getLogger(__name__)
 
 _TAGS_SHOWN = 8
-
-
-def _decisions(value: object) -> object:
-    """A list of keys drops them all. Anything but that or a mapping is taken for a file."""
-    if isinstance(value, list | tuple | set | frozenset):
-        value = dict.fromkeys(value, "drop")
-    if isinstance(value, Mapping):
-        if wrong := [each for each in value.values() if each not in ("drop", "keep")]:
-            raise ValueError(f"a decision is drop or keep, not {wrong[0]!r}")
-        return {str(key): decision for key, decision in value.items()}
-    if not value or not isinstance(value, str | os.PathLike):
-        raise ValueError("give a file of decisions, or a list of keys")
-    return user_path(value)
-
-
-Decisions = Annotated[Path | dict[str, Literal["drop", "keep"]], BeforeValidator(_decisions)]
 
 
 class Prune(Settings):
@@ -49,8 +34,8 @@ class Prune(Settings):
     """Exclude the worst share of the ranking, such as 0.01."""
     count: PositiveInt | None = None
     """Or exclude the worst so many."""
-    list: Decisions | None = None
-    """Decisions from review.html or a run's pruning/. Those to keep are spared by fraction and count."""
+    list: Annotated[Decisions, deciding.listed_keys("drop")] | None = None
+    """Decisions from review.html or a run's pruning/. Those to keep are spared, or brought back."""
     ranking: UserPath | None = None
     """The ranking to apply; by default the dataset's ranking.csv."""
     undo: Annotated[PositiveInt | Literal["last"] | None, BeforeValidator(lambda v: "last" if v is True else v)] = None
@@ -78,9 +63,11 @@ class PruneResult:
     excluded: list[str] = field(repr=False)
     """The keys that this call excluded."""
     rounds: list[Round] = field(repr=False)
-    """Every round that is in force, with `how` it chose its `samples`."""
+    """Every round that is in force, with `how` it chose the `samples` that it excludes, or those `kept` or `tagged`."""
     compacted: Path | None = None
     """The copy without the excluded samples, if one was asked for."""
+    restored: list[str] = field(default_factory=list, repr=False)
+    """The keys that this call brought back."""
 
 
 @takes(Prune)
@@ -94,41 +81,40 @@ def prune(data: AnyPath, **settings: Any) -> PruneResult:
 
 
 def _prune(settings: Prune) -> PruneResult:
-    excluded: list[str] = []
-    folder = settings.data
-    if not (manifest := Manifest.read(folder)):
-        raise UserError(f"{folder} is not a dataset. Make one with `pack` or `crop`, and name its folder.")
+    folder, manifest = settings.data, deciding.manifest_of(settings.data)
+    before = after = dict[str, int]()
     if settings.undo or settings.fraction or settings.count or settings.list:
-        with locked(folder):
-            shards.recover(folder)
-            check_ours(folder / exclusions.EXCLUSIONS, Path.is_file, "data")  # reading it shows the rest
-            rounds = exclusions.read(folder)
-            changed = _undone(rounds, settings.undo) if settings.undo else _pruned(settings, rounds)
-            if changed != rounds:
-                exclusions.write(folder, changed)
-            excluded = [*exclusions.keys_of(changed[len(rounds) :])]
-    dataset, rounds = open_dataset(str(folder)), exclusions.read(folder)
+        with deciding.changing(folder) as rounds:
+            before = exclusions.keys_of(rounds)
+            rounds[:] = _undone(rounds, settings.undo) if settings.undo else _pruned(settings, rounds)
+            after = exclusions.keys_of(rounds)
+    dataset = open_dataset(str(folder))
     if settings.compact:
-        _compact(folder, Manifest.read(folder) or manifest, set(exclusions.keys_of(rounds)), settings.compact)
-    return PruneResult(folder, len(dataset), len(dataset.kept), excluded, rounds, settings.compact)
+        _compact(folder, Manifest.read(folder) or manifest, dataset, settings.compact)
+    return PruneResult(
+        folder,
+        len(dataset),
+        len(dataset.kept),
+        [key for key in after if key not in before],
+        exclusions.read(folder),
+        settings.compact,
+        [key for key in before if key not in after],
+    )
 
 
 def _undone(rounds: list[Round], which: int | Literal["last"]) -> list[Round]:
     number = len(rounds) if which == "last" else which
     if not 1 <= number <= len(rounds):
         raise UserError(f"undo={which}, but the dataset has {len(rounds)} rounds.")
-    log.info(f"Took back round {number}, of {counted(len(rounds[number - 1].samples), 'sample')}.")
+    log.info(f"Took back round {number}, which {deciding.summary(rounds[number - 1])}.")
     return rounds[: number - 1] + rounds[number:]
 
 
 def _pruned(settings: Prune, rounds: list[Round]) -> list[Round]:
-    dataset, gone = open_dataset(str(settings.data)), exclusions.keys_of(rounds)
-    if isinstance(listed := settings.list, Path):
-        decisions, where, how = rankings.read_decisions(listed), str(listed), [f"from {listed.name}"]
-    else:
-        decisions = {key: decision == "drop" for key, decision in (listed or {}).items()}
-        where, how = "list=", ["from a list"] if listed else []
-    keys, applied = [key for key, drop in decisions.items() if drop], None
+    dataset, gone, spared = open_dataset(str(settings.data)), exclusions.keys_of(rounds), exclusions.spared(rounds)
+    decisions, listed = deciding.read(settings.list or {})
+    keys, to_keep = ([key for key, drop in decisions.items() if drop == wanted] for wanted in (True, False))
+    applied, how = None, [listed] if decisions else []
     if settings.fraction or settings.count:
         path = settings.ranking or settings.data / rankings.RANKING
         applied, ranked = rankings.read_note(path, dataset)
@@ -137,23 +123,18 @@ def _pruned(settings: Prune, rounds: list[Round]) -> list[Round]:
             applied = None
         else:
             count = settings.count or max(1, round((settings.fraction or 0) * ranked))
-            keys += rankings.worst_keys(path, count, (key for key, drop in decisions.items() if not drop))
+            keys += rankings.worst_keys(path, count, [*to_keep, *spared])
             how.append(f"the worst {count:,} of a ranking")
-    found = dataset.find(dict.fromkeys([*keys, *decisions], 0))
-    if unknown := [key for key in decisions if key not in found]:
-        raise UserError(
-            f"{len(unknown):,} keys in {where}, such as {unknown[0]}, are not in {settings.data}. "
-            "It is for another dataset, or a spreadsheet has changed them. Nothing was pruned."
-        )
-    if held := [key for key, drop in decisions.items() if not drop and key in gone]:
-        log.warning(f"{len(held):,} samples to keep, such as {held[0]}, stay excluded by an earlier round. See undo=.")
-    if not (new := {key: found[key] for key in keys if key not in gone}):
+    found = deciding.samples_of(dataset, [*keys, *to_keep], settings.list)
+    new = {key: found[key] for key in keys if key not in gone}
+    kept = {key: found[key] for key in to_keep if key in gone}
+    if not new and not kept:
         log.info("There is nothing more to exclude.")
         return rounds
-    if len(new) >= len(dataset.kept):
+    if len(new) >= len(dataset.kept) + len(kept):
         raise UserError(f"That would exclude all {len(dataset.kept):,} samples that are left.")
     _report_tags(dataset, new.values())
-    return [*rounds, Round(how=" and ".join(how), ranking=applied, samples=new)]
+    return [*rounds, Round(how=" and ".join(how), ranking=applied, samples=new, kept=kept)]
 
 
 def _report_tags(dataset: Dataset, samples: Iterable[int]) -> None:
@@ -168,10 +149,10 @@ def _report_tags(dataset: Dataset, samples: Iterable[int]) -> None:
         log.info("\n".join(["The tags that lose most:", *lines]))
 
 
-def _compact(folder: Path, manifest: Manifest, gone: set[str], out: Path) -> None:
+def _compact(folder: Path, manifest: Manifest, dataset: Dataset, out: Path) -> None:
     if out.resolve() == folder.resolve():
         raise UserError(f"compact={out} must be another folder: pruning deletes nothing.")
-    made: Recipe = {"compacted": digest([manifest.contents, sorted(gone)])}
+    made: Recipe = {"compacted": digest([dataset.contents, sorted(exclusions.keys_of(exclusions.read(folder)))])}
     with locked(out):
         shards.recover(out)
         if (old := Manifest.read(out)) and old.recipe == made:
@@ -180,7 +161,11 @@ def _compact(folder: Path, manifest: Manifest, gone: set[str], out: Path) -> Non
             raise UserError(f"{out} is not empty. Choose another compact=.")
         shards.check_replaceable(out, None, None, "compact")
         with shards.discarded_on_failure(out):
-            kept = (sample for sample in shards.read_samples(folder, manifest) if sample.key not in gone)
+            kept = (
+                replace(sample, record=with_tags(sample.record, dataset.edits[i])) if i in dataset.edits else sample
+                for i, sample in enumerate(shards.read_samples(folder, manifest))
+                if i not in dataset.excluded
+            )
             copy = shards.stage(out, kept, resolution=manifest.resolution, settings=made, origin="")
         shards.publish(out, copy)
     log.info(f"Wrote {copy.samples:,} samples to {out}.")

@@ -11,6 +11,7 @@ import pytest
 from anigen.commands.cli import sweeps
 from anigen.data.imaging import images
 from anigen.data.synthetic import draw_shot
+from anigen.pretrained.names import DINOV2
 from tests.support.films import scene, write_video
 from tests.support.foreign_files import write_nvidia
 from tests.support.helpers import ROOT, command, samples_of, write_drawings
@@ -45,6 +46,7 @@ def test_the_manuals_commands_run(tagger, vgg, extractor, autoencoder, monkeypat
     write_drawings(Path("faces"), 120)
     shutil.copytree(write_drawings(Path("new_pictures"), 4, first=200), "my_pictures")
     write_figures("labelled", range(10), side=64)
+    shutil.copytree(extractor, DINOV2)  # a folder of that name stands in for the Hub's
     write_nvidia("network-snapshot.pkl")
     write_figures("art", range(120), side=128)
     write_video("episodes/1.mkv", [frame for seed in range(6) for frame in scene(seed, 12)])

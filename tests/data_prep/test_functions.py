@@ -19,7 +19,7 @@ from tests.support.films import scene, write_video
 from tests.support.helpers import ROOT, command, flat, packed, samples_of, table, write_drawings, write_files
 from tests.support.scenes import write_figures
 
-COMMANDS = "pack", "crop", "clips", "tag", "inspect", "detector", "rank", "prune"
+COMMANDS = "pack", "crop", "clips", "tag", "inspect", "detector", "rank", "prune", "find", "retag", "unpack"
 
 
 def run_script(text, *arguments):
@@ -102,8 +102,9 @@ def test_tag_inspect_and_prune_follow_one_another(tagger):
 
 @pytest.mark.slow
 def test_rank_takes_a_loaded_model_and_returns_its_table(gan, dataset):
-    result = data_prep.rank(anigen.load(gan, device="cpu"), out="loaded")
-    assert result.ranked == data_prep.rank(gan, dataset, out="named", device="cpu").ranked and result.page.is_file()
+    result = data_prep.rank(anigen.load(gan, device="cpu"), out="loaded", pretrained=False)
+    assert result.ranked == data_prep.rank(gan, dataset, out="named", device="cpu", pretrained=False).ranked
+    assert result.page.is_file()
     assert result.ranked == [(row["key"], row["source"], float(row["score"])) for row in table(result.table)]
     assert len(result.ranked) == 40 and Path(result.data) == dataset
 
@@ -133,7 +134,7 @@ def test_errors_name_the_argument(name, settings, message):
 
 def test_each_function_shows_its_settings_and_no_module_hides_it():
     functions = [getattr(data_prep, name) for name in data_prep.__all__ if name.islower()]
-    assert len(functions) == 8 and all(map(inspect.isfunction, functions))
+    assert len(functions) == len(COMMANDS) + 1 and all(map(inspect.isfunction, functions))
     assert not {path.stem for path in (ROOT / "data_prep").iterdir()} & set(data_prep.__all__)
     assert inspect.signature(data_prep.clips).parameters["frames"].default == 24
     assert "crop.max_scale: A crop that would be enlarged more is too small." in data_prep.crop.__doc__
@@ -200,7 +201,7 @@ print(packed.added, [each.added for each in (*cropped, *clips)], found.samples, 
 
 
 @pytest.mark.slow
-def test_the_functions_that_use_torch_keep_the_processes_state(tagger, gan):
+def test_the_functions_that_use_torch_keep_the_processes_state(tagger, gan, extractor):
     write_figures("art", range(6), side=64)
     script = """
 import torch
@@ -213,7 +214,7 @@ except UserError as error:  # one epoch may find nothing
     assert "No crop is left" in str(error), error
 assert os.environ["ULTRALYTICS_API_KEY"] == "the user's own"
 tagged = call(data_prep.tag, data_prep.pack("art", "packed").path, tagger=sys.argv[1], device="cpu")
-call(data_prep.rank, sys.argv[2], out="ranked", device="cpu")
+call(data_prep.rank, sys.argv[2], out="ranked", device="cpu", extractor=sys.argv[3])
 print(trained.classes, trained.weights.is_file(), trained.unsure.is_file(), tagged.samples)
 """
-    assert run_script(STATE + script, tagger, gan).endswith("['face', 'figure', 'hand'] True True 6\n")
+    assert run_script(STATE + script, tagger, gan, extractor).endswith("['face', 'figure', 'hand'] True True 6\n")

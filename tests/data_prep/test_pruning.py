@@ -39,7 +39,7 @@ ROUNDS = {"prune": "rounds", "prune__rounds": 2, "prune__every_kimg": 0.024, "pr
 def data(dataset, gan):
     """A ranked copy of the 40 drawings."""
     shutil.copytree(dataset, "data")
-    command("rank", run=gan, data="data")
+    command("rank", run=gan, data="data", pretrained=False)
     return Path("data")
 
 
@@ -93,7 +93,7 @@ def test_the_logit_is_the_one_that_training_sees(dataset, gan):
 
 @pytest.mark.parametrize("score", ["combined", "low_logit"])
 def test_a_score_does_not_depend_on_its_batch(dataset, tagged_gan, monkeypatch, score):
-    monkeypatch.setattr("anigen.metrics.ranking._REFERENCES", 30)
+    monkeypatch.setattr("anigen.metrics.ranking.REFERENCES", 30)
     model, pictures = anigen.load(tagged_gan, device="cpu"), open_dataset(str(dataset))
     one, seven = (Scorer(model, pictures, score, batch) for batch in (1, 7))
     assert one.ranking().samples == seven.ranking().samples and sorted(one.ranking().samples) == list(range(40))
@@ -106,7 +106,7 @@ def test_a_score_does_not_depend_on_its_batch(dataset, tagged_gan, monkeypatch, 
 def test_the_logits_tails_are_opposites(data, gan):
     orders = {}
     for score in ("low_logit", "high_logit", "both_logits"):
-        command("rank", run=gan, data=data, score=score, out=score)
+        command("rank", run=gan, data=data, score=score, out=score, pretrained=False)
         orders[score] = ranked(score)
     assert orders["low_logit"] == orders["high_logit"][::-1]
     assert orders["both_logits"][0] in (orders["low_logit"][0], orders["high_logit"][0])
@@ -119,7 +119,7 @@ def test_planted_junk_comes_first():
     Image.new("RGB", (16, 16), "black").save(folder / "junk black.png")
     Image.open(folder / "000.png").convert("L").save(folder / "junk grey.png")
     command("pack", source=folder, out="data", resolution=16)
-    command("rank", run=train_gan("data", "run", kimg=2.4, model__path_weight=0))
+    command("rank", run=train_gan("data", "run", kimg=2.4, model__path_weight=0), pretrained=False)
     assert sum(row["source"].startswith("junk") for row in table("data/ranking.csv")[:5]) == 3
 
 
@@ -127,8 +127,8 @@ def test_an_import_ranks_other_tools_shards():
     command("import_", str(foreign_files.write_nvidia("a.pkl")), out="run")
     tar = write_tar("a.tar", {path.name: path.read_bytes() for path in write_drawings(Path("pictures"), 9).iterdir()})
     with refused("not a packed dataset"):
-        command("rank", run="run", data=tar)
-    command("rank", run="run", data=tar, out="out")
+        command("rank", run="run", data=tar, pretrained=False)
+    command("rank", run="run", data=tar, out="out", pretrained=False)
     assert len(set(ranked("out"))) == 9
 
 
@@ -140,7 +140,7 @@ def test_a_ranking_applies_once_and_rounds_can_be_undone(data, gan, capsys):
         assert excluded() == set(first[:4])
     said = capsys.readouterr().out
     assert "applied already" in said and "The tags that lose most" in said
-    command("rank", run=gan, data=data)
+    command("rank", run=gan, data=data, pretrained=False)
     command("prune", data=data, count=3)
     assert len(ranked()) == 36 and excluded() == {*first[:4], *ranked()[:3]}
     command("prune", data=data, undo=1)
@@ -166,7 +166,7 @@ def test_decisions_drop_and_spare(data):
 @pytest.mark.slow
 def test_exclusions_follow_their_samples_when_the_dataset_grows(gan):
     command("pack", source=write_drawings(Path("pictures"), 10, first=5), out="data", resolution=16)
-    command("rank", run=gan, data="data")
+    command("rank", run=gan, data="data", pretrained=False)
     command("prune", data="data", count=2)
     before = excluded()
     command("pack", source=write_drawings(Path("pictures"), 5), out="data")
@@ -211,7 +211,7 @@ def test_pruning_mistakes(data, settings, message):
 @pytest.mark.slow
 def test_only_a_gan_ranks_and_a_changed_ranking_is_not_applied(data, trained):
     with refused("no discriminator"):
-        command("rank", run=trained, data=data)
+        command("rank", run=trained, data=data, pretrained=False)
     with refused("has none"):
         train(data, "run", prune="rounds")
     with refused("too few for 5 rounds"):

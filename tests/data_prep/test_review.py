@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
+import data_prep
 from anigen.data.loading.opening import open_dataset
 from tests.support.helpers import command, table, write_drawings, write_tar
 
@@ -30,7 +31,7 @@ def test_clicks_and_keys_save_decisions_that_prune_reads(page, gan):
     files = {f"{MARKUP}{path.name}": path.read_bytes() for path in write_drawings(Path("a"), 20, tags=False).iterdir()}
     files |= {name.replace(".png", ".txt"): MARKUP for name in files}
     command("pack", source=write_tar("a.tar", files), out="data", resolution=16)
-    command("rank", run=gan, data="data")
+    command("rank", run=gan, data="data", pretrained=False)
     rows, requests, errors = table("data/ranking.csv"), [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
@@ -56,11 +57,19 @@ def test_clicks_and_keys_save_decisions_that_prune_reads(page, gan):
     command("prune", data="data", list="decisions.csv")
     dataset = open_dataset("data")
     assert {dataset.key(i) for i in dataset.excluded} == {rows[i]["key"] for i in (0, 3, 19)}
+
+    command("rank", run=gan, data="data", pretrained=False)
+    page.reload()
+    assert page.locator("figure.drop").count() == 3 and page.locator("#tally").inner_text() == "0 dropped, 0 kept"
+    page.locator(f'figure[data-key="{rows[3]["key"]}"]').click()
+    with page.expect_download() as download:
+        page.click("#save")
+    assert data_prep.prune("data", list=download.value.path()).restored == [rows[3]["key"]]
     assert not errors and all(url.startswith(("file:", "data:", "blob:")) for url in requests)
 
 
 @pytest.mark.slow
 def test_the_page_does_not_grow_with_the_dataset(gan):
-    command("rank", run=gan, data="builtin:drawings", out="out")
+    command("rank", run=gan, data="builtin:drawings", out="out", pretrained=False)
     assert len(table("out/ranking.csv")) == 2000
     assert Path("out/review.html").read_text(encoding="utf-8").count('"picture"') == 500

@@ -23,6 +23,7 @@ from anigen.training.run import Run
 TEXT = {
     *("prompt", "negative", "columns", "rows", "checkpoint", "find", "name", "tag", "edit", "cluster"),
     *("logger.project", "logger.entity", "trigger", "previews"),
+    *("add", "remove", "having", "classes"),
 }
 LISTS = {"seeds", "truncation", "mix", "layers", "strengths", "ratings", "require", "ban", "detector.classes"}
 PATHS = {
@@ -31,6 +32,7 @@ PATHS = {
     *("detector.weights", "detector.face", "detector.figure", "detector.hand", "detector.path"),
     *("first", "last", "keys", "data.mix", "autoencoder"),
     *("text_encoder", "image", "mask", "positives", "latent", "face_detector", "vgg"),
+    *("like", "unlike"),
 }
 # Under -m, a comma in these parts a sweep's values.
 _SWEPT = {"data.path", "init", "checkpoint", "model.vqgan", "model.pretrained"}

@@ -22,6 +22,7 @@ from anigen.data.imaging.images import CENTRE, Place
 from anigen.data.loading.remote import RemoteShard
 from anigen.data.store import versions
 from anigen.data.store.clips import NONE, Table, frames_of
+from anigen.data.store.exclusions import Round, keys_of
 from anigen.data.store.index import SAMPLES, Index
 from anigen.data.store.records import SampleRecord
 from anigen.runtime.errors import UserError
@@ -77,6 +78,7 @@ class Dataset:
     parts: Sequence[tuple[int, float]] = ()  # of a mix: where each dataset ends, and its share of training
     built_in: bool = False
     trigger: Sequence[str] = ()  # tags that every picture has, before its own
+    edits: Mapping[int, Sequence[str]] = field(default_factory=dict)  # samples' tags, in place of the stored ones
     _held: Pictures | None = field(default=None, init=False, repr=False)
 
     @functools.cached_property
@@ -87,7 +89,7 @@ class Dataset:
     def index(self) -> Index:
         place = self.index_folder
         stored = Index.load(place) if isinstance(place, Path) else place.read(SAMPLES, Index.load)
-        return functools.reduce(Index.with_tag, reversed(self.trigger), stored)
+        return functools.reduce(Index.with_tag, reversed(self.trigger), stored.with_edits(self.edits))
 
     def __getstate__(self) -> dict[str, object]:
         """A worker process maps the index, and decodes, for itself."""
@@ -103,9 +105,20 @@ class Dataset:
         """With those tags on every picture, and so with other contents."""
         return replace(self, trigger=trigger, contents=f"{self.contents}+{digest(trigger)}") if trigger else self
 
+    def after(self, rounds: Sequence[Round]) -> "Dataset":
+        """Without the samples that those rounds exclude, and with their edits of tags, which change the contents."""
+        gone = keys_of(rounds)
+        found = self.find({key: place for each in rounds for key, place in each.tagged.items()} | gone)
+        edits: dict[int, list[str]] = {}
+        for each in rounds:
+            for i in (found[key] for key in each.tagged if key in found):
+                edits[i] = each.edited(edits[i] if i in edits else self.index.tags(i))
+        self.excluded |= {found[key] for key in gone if key in found}
+        return replace(self, edits=edits, contents=f"{self.contents}+{digest(edits)}") if edits else self
+
     @property
     def stored_contents(self) -> str:
-        """`contents`, whatever the trigger."""
+        """`contents`, whatever the trigger and the edits of tags."""
         return self.contents.partition("+")[0]
 
     @property
@@ -156,7 +169,7 @@ class Dataset:
         return self.key(i), self.record(i).get("source") or self.key(i)
 
     def record(self, i: int) -> SampleRecord:
-        """The sample's JSON. That of other tools' shards is not read."""
+        """The sample's JSON as it is stored, without edits of its tags. That of other tools' shards is not read."""
         if not self.checked:
             return {}
         shard, _, offset, _ = self.index.rows[i].item()

@@ -54,6 +54,7 @@ def mixed(main: Dataset, mix: str | None, whole: bool = False) -> Dataset:
         index_folder=folder,
         contents=contents,
         trigger=(),  # the joined index has it, on the main dataset's pictures
+        edits={},  # and these
         checked=all(part.checked for part in parts),
         excluded=frozenset(start + i for part, start in zip(parts, starts, strict=True) for i in part.excluded),
         clips=np.concatenate([NONE, *tables]),

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -26,9 +26,15 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranking:
-    samples: Sequence[int]  # the most suspect first
+    samples: Sequence[int]  # the highest score first
     scores: Sequence[float]
     method: dict[str, object]
+
+    @classmethod
+    def of(cls, samples: Sequence[int], scores: Sequence[float], method: Mapping[str, object]) -> "Ranking":
+        """From samples in any order."""
+        order = sorted(range(len(samples)), key=scores.__getitem__, reverse=True)
+        return cls([samples[i] for i in order], [scores[i] for i in order], dict(method))
 
     def rows(self, dataset: Dataset) -> list[Row]:
         return [Row(*dataset.identity(i), round(score, 4)) for i, score in zip(self.samples, self.scores, strict=True)]
@@ -63,7 +69,7 @@ def read_note(path: Path, dataset: Dataset) -> tuple[str, int]:
         check_format(note["format"], FORMAT, path)
         if note["id"] != file_digest(path):
             raise UserError(f"{path} has been changed since it was written. {again} Your own choices go in list=.")
-        if note["dataset"] != dataset.contents:
+        if note["dataset"] != dataset.stored_contents:
             raise UserError(f"{path} is older than the contents of {dataset.name}, or ranks another dataset. {again}")
         return note["id"], note["samples"]
     except (FileNotFoundError, KeyError, TypeError, ValueError):

@@ -34,5 +34,4 @@ def open_packed(folder: Path, name: str, resolution: tuple[int, int], indexed: C
     )
     if manifest.maker == "clips":
         dataset.clips = version.read(clips.TABLE, functools.partial(clips.load, paths))
-    dataset.exclude(exclusions.keys_of(exclusions.read(folder)))
-    return dataset
+    return dataset.after(exclusions.read(folder))

@@ -46,8 +46,7 @@ def open_remote(url: str, name: str, selection: Selection) -> Dataset:
     dataset = Dataset(name, remote.shards_of(key, files), home, manifest.contents, manifest.resolution, checked=True)
     if manifest.maker == "clips":
         dataset.clips = clips.load([], home)
-    dataset.exclude(exclusions.keys_of(rounds))
-    return dataset
+    return dataset.after(rounds)
 
 
 def _described(addresses: list[str]) -> list[tuple[int, str]]:

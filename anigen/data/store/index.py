@@ -4,7 +4,7 @@ import json
 import sys
 import tarfile
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -52,6 +52,22 @@ class Index:
         rows = self.rows.copy()
         rows["tags_end"] = ends + np.arange(1, len(rows) + 1)
         return Index(rows, np.insert(self.tag_ids[others], np.append(0, ends[:-1]), names.index(tag)), names)
+
+    def with_edits(self, edits: Mapping[int, Sequence[str]]) -> "Index":
+        """A copy in which those samples have those tags. A tag that no sample has any longer is forgotten."""
+        if not edits:
+            return self
+        given, samples = (tag for tags in edits.values() for tag in tags), sorted(edits)
+        ids = {tag: i for i, tag in enumerate(dict.fromkeys([*self.tag_names, *given]))}
+        counts, edited = np.diff(self.rows["tags_end"].astype(np.int64), prepend=0), np.zeros(len(self.rows), bool)
+        edited[samples] = True
+        unchanged = self.tag_ids[~edited.repeat(counts)]
+        counts[samples] = [len(edits[i]) for i in samples]
+        rows, tag_ids, new = self.rows.copy(), np.empty(counts.sum(), np.uint32), edited.repeat(counts)
+        rows["tags_end"], tag_ids[~new] = counts.cumsum(), unchanged
+        tag_ids[new] = [ids[tag] for i in samples for tag in edits[i]]
+        used = np.bincount(tag_ids, minlength=len(ids)) > 0
+        return Index(rows, (used.cumsum() - 1).astype(np.uint32)[tag_ids], [tag for tag in ids if used[ids[tag]]])
 
 
 class IndexBuilder:

@@ -99,3 +99,11 @@ def with_model_tags(record: SampleRecord, found: Sequence[str] | None) -> Sample
     own = own_tags(record)
     added = [tag for tag in found if tag not in own]
     return record | {"tags": own + added, "model_tags": added}
+
+
+def with_tags(record: SampleRecord, tags: Sequence[str]) -> SampleRecord:
+    """The record after an edit of its tags."""
+    record = record | {"tags": list(tags)}
+    if "model_tags" in record:
+        record["model_tags"] = [tag for tag in record["model_tags"] if tag in tags]
+    return record
