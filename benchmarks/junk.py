@@ -3,6 +3,7 @@
 import io
 import random
 import tarfile
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -18,8 +19,9 @@ SOURCES = {64: "faces/anime_faces_64.tar", 256: "portraits/anime_portraits_256.t
 TUNED = "scenery", "zoom", "neighbour", "caption", "blur", "grey"
 UNTUNED = "rotated", "border", "negative", "noise"
 FURTHER = "posterised", "sharpened", "tinted", "shaken", "washed", "censored"
-# These were written down before any score of pretrained features was chosen, and took no part in the choice.
-HELD_OUT = "jpeg", "pixelated", "watermark", "collage", "stretched", "truncated", "dark", "dissolve"
+LATER = "jpeg", "pixelated", "watermark", "collage", "stretched", "truncated", "dark", "dissolve"
+# These were written down before the score of pretrained features was settled, and took no part in it.
+HELD_OUT = "interlaced", "subtitled", "tilted", "sketch", "dithered", "gutter", "distant", "overexposed"
 
 
 def files_in(archive: Path) -> list[bytes]:
@@ -98,7 +100,7 @@ class Spoiler:
 
     def shaken(self, face: Picture) -> Picture:
         steps, axis = range(self._rng.randrange(6, 10) * self._unit), self._rng.randrange(2)
-        return Image.fromarray(np.mean([np.roll(face, step, axis) for step in steps], 0).astype(np.uint8))
+        return Image.fromarray(np.mean([np.roll(np.asarray(face), step, axis) for step in steps], 0).astype(np.uint8))
 
     def washed(self, face: Picture) -> Picture:
         return Image.blend(face, Image.new("RGB", self._size, "white"), self._rng.uniform(0.6, 0.75))
@@ -145,6 +147,41 @@ class Spoiler:
     def dissolve(self, face: Picture) -> Picture:
         return Image.blend(face, self._rng.choice(self._faces), self._rng.uniform(0.4, 0.6))
 
+    def interlaced(self, face: Picture) -> Picture:
+        pixels = np.array(face)
+        pixels[::2] = np.roll(pixels[::2], self._rng.randrange(2, 5) * self._unit, 1)
+        return Image.fromarray(pixels)
+
+    def subtitled(self, face: Picture) -> Picture:
+        draw, unit, words = ImageDraw.Draw(face := face.copy()), self._unit, self._letters(18)
+        draw.text((0, 52 * unit), words, "white", font_size=8 * unit, stroke_width=(unit + 1) // 2, stroke_fill="black")
+        return face
+
+    def tilted(self, face: Picture) -> Picture:
+        angle = self._rng.choice((-1, 1)) * self._rng.uniform(20, 40)
+        return face.rotate(angle, Image.Resampling.BICUBIC, fillcolor=self._rng.choice(("white", "black")))
+
+    def sketch(self, face: Picture) -> Picture:
+        return face.convert("L").filter(ImageFilter.CONTOUR).convert("RGB")
+
+    def dithered(self, face: Picture) -> Picture:
+        return face.convert("P", palette=Image.Palette.WEB).convert("RGB")
+
+    def gutter(self, face: Picture) -> Picture:
+        """A crop that runs into a comic's next panel."""
+        x, other = self._rng.randrange(44, 52) * self._unit, self.scenery(face)
+        (face := face.copy()).paste(other, (x, 0))
+        ImageDraw.Draw(face).rectangle((x, -9, x + 4 * self._unit, face.height + 9), "white", "black", self._unit)
+        return face
+
+    def distant(self, face: Picture) -> Picture:
+        scene = self.scenery(face)
+        scene.paste(face.reduce(2), (self._rng.randrange(32) * self._unit, self._rng.randrange(32) * self._unit))
+        return scene
+
+    def overexposed(self, face: Picture) -> Picture:
+        return ImageEnhance.Brightness(face).enhance(self._rng.uniform(2, 2.8))
+
 
 def drawn(side: int, clean: int, kinds: Sequence[str], each: int, seed: int = 0) -> Iterator[tuple[str, Picture]]:
     """Names and pictures: the same `clean` real ones for any seed, then junk that is made of others."""
@@ -154,6 +191,17 @@ def drawn(side: int, clean: int, kinds: Sequence[str], each: int, seed: int = 0)
     spoiler = Spoiler(others[1::2], seed)
     for i, (kind, face) in enumerate(zip([*kinds] * each, others[::2], strict=True)):
         yield f"{kind}-{i}", getattr(spoiler, kind)(face)
+
+
+def with_junk(side: int, kinds: Sequence[str], seed: int) -> Path:
+    """A dataset of 1,000 real pictures, and 3% more that are junk. All have one name, and so share cached features."""
+    folder = WORK / f"junk-{kinds[0]}-{side}-{seed}" / "planted"
+    if not (folder / "manifest.json").exists():
+        with tempfile.TemporaryDirectory() as files:
+            for name, picture in drawn(side, 1000, kinds, 32 // len(kinds), seed):
+                picture.save(Path(files, f"{name}.png"), compress_level=1)
+            command("data_prep", "pack", f"source={files}", f"out={folder}", f"resolution={side}")
+    return folder
 
 
 def planted(share: float, resolution: int) -> Path:

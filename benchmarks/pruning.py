@@ -1,29 +1,28 @@
 """Finding planted junk, and what pruning it does to FD.
 
-Name the parts to run, of junk, scale and rounds; by default all.
-With a GPU it uses the default size at 64 px; without, `tiny` at 32 px.
+Name the parts to run, of pretrained, junk, joined, scale and rounds; by default all.
+All but the first train a GAN: with a GPU, the default size at 64 px; without, `tiny` at 32 px.
 """
 
-import csv
 import shutil
 import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 
+import data_prep
 from anigen.data.imaging.tensors import to_tensor
 from anigen.data.loading.opening import open_dataset
 from anigen.metrics.outliers import Mahalanobis
-from anigen.pretrained.features import Extractor
-from anigen.runtime.devices import pick_device
 from benchmarks.common import (
+    EXTRACTOR,
     ON_GPU,
     WORK,
     alone,
-    command,
     evaluate,
     extractor,
     faces,
@@ -33,24 +32,55 @@ from benchmarks.common import (
     sized,
     train,
 )
-from benchmarks.junk import TUNED, UNTUNED, planted
+from benchmarks.junk import HELD_OUT, LATER, SOURCES, TUNED, UNTUNED, planted, with_junk
 
 SIDE, NAME = (64, "base") if ON_GPU else (32, "tiny")
 SCORES = "combined", "neighbours", "mahalanobis", "low_logit", "both_logits"
 
+type Scored = Sequence[tuple[str, float]]  # each sample's source and score
 
-def judge(name: str, sources: list[str], scores: NDArray[np.float64]) -> tuple[float, float]:
-    """Prints each kind's AUROC and share within the worst 5%. Returns those of all junk."""
-    kinds = np.array([source.partition("-")[0] for source in sources])
-    clean, line = scores[kinds == "face"], np.quantile(scores, 0.95)
 
-    def measured(*chosen: str) -> tuple[float, float]:
-        junk = scores[np.isin(kinds, chosen)]
-        return float((junk[:, None] > clean).mean()), float((junk > line).mean())
+def judge(name: str, rankings: Sequence[Scored], **groups: Sequence[str]) -> tuple[float, float]:
+    """Prints the AUROC and the share within the worst 5%, of each group and kind. Returns those of all junk."""
+    junk: dict[str, list[tuple[float, bool]]] = {}
+    for ranking in rankings:
+        kinds, scores = np.array([source.partition("-")[0] for source, _ in ranking]), np.array([s for _, s in ranking])
+        clean, line = scores[kinds == "face"], np.quantile(scores, 0.95)
+        for kind, score in zip(kinds[kinds != "face"], scores[kinds != "face"], strict=True):
+            junk.setdefault(str(kind), []).append(((score > clean).mean(), score > line))
 
-    groups = {"all": (*TUNED, *UNTUNED), "tuned": TUNED, "untuned": UNTUNED} | {k: (k,) for k in (*TUNED, *UNTUNED)}
-    print(f"* {name}:", ", ".join("{} {:.3f} {:.0%}".format(group, *measured(*groups[group])) for group in groups))
-    return measured(*groups["all"])
+    def measured(kinds: Iterable[str]) -> tuple[float, float]:
+        auroc, found = np.mean([each for kind in kinds for each in junk[kind]], 0)
+        return float(auroc), float(found)
+
+    groups = {"all": list(junk)} | groups | {kind: [kind] for kind in sorted(junk)}
+    print(f"* {name}:", ", ".join("{} {:.3f} {:.0%}".format(group, *measured(groups[group])) for group in groups))
+    return measured(junk)
+
+
+def ranked(data: Path, **settings: Any) -> Scored:
+    result = data_prep.rank(data=data, out=WORK / "ranked", extractor=EXTRACTOR, **settings)
+    return [(row.source, row.score) for row in result.ranked]
+
+
+def new_junk(side: int, name: str, kinds: Sequence[str] = HELD_OUT, **settings: Any) -> None:
+    extractor()
+    rankings = [ranked(with_junk(side, kinds, seed), **settings) for seed in range(5)]
+    auroc, found = judge(name, rankings)
+    report(f"{name}: AUROC", auroc, at_least=0.98)
+    report("  junk within the worst 5%, %", 100 * found, at_least=90)
+
+
+def pretrained() -> None:
+    for side in SOURCES:
+        new_junk(side, f"Kinds that were tuned on last, at {side} px", LATER)
+        new_junk(side, f"New kinds at {side} px")
+
+
+def joined() -> None:
+    gan = trained_on_junk()[1]
+    new_junk(64, "New kinds, with a GAN", run=gan)
+    new_junk(64, "New kinds, by the GAN alone", run=gan, pretrained=False)
 
 
 def trained_on_junk() -> tuple[Path, Path]:
@@ -61,22 +91,20 @@ def trained_on_junk() -> tuple[Path, Path]:
 
 def junk() -> None:
     data, gan = trained_on_junk()
+    groups = {"tuned": TUNED, "untuned": UNTUNED}
     for score in SCORES:
-        command("data_prep", "rank", f"run={gan}", f"data={data}", f"score={score}", f"out={WORK / 'ranked' / score}")
-        with (WORK / "ranked" / score / "ranking.csv").open(encoding="utf-8", newline="") as file:
-            rows = list(csv.DictReader(file))
-        auroc, found = judge(score, [row["source"] for row in rows], np.array([float(row["score"]) for row in rows]))
+        auroc, found = judge(score, [ranked(data, run=gan, score=score, pretrained=False)], **groups)
         if score == SCORES[0]:
-            report("The default score's AUROC", auroc, at_least=0.97 if ON_GPU else 0.9)
+            report("The discriminator's AUROC", auroc, at_least=0.97 if ON_GPU else 0.9)
             report("  junk within the worst 5%, %", 100 * found, at_least=80 if ON_GPU else None)
 
     dataset = open_dataset(str(data))
-    pictures = to_tensor(dataset.hold()[0])
-    sources, own = [dataset.identity(i)[1] for i in range(len(dataset))], torch.arange(len(dataset))
-    thumbnails = F.adaptive_avg_pool2d(pictures.float(), 16).flatten(1)
-    judge("16 px thumbnails", sources, Mahalanobis(thumbnails)(thumbnails, own).numpy())
-    features = Extractor(extractor(), pick_device())([pictures])
-    judge("DINOv2", sources, Mahalanobis(features)(features, own).numpy())
+    thumbnails = F.adaptive_avg_pool2d(to_tensor(dataset.hold()[0]).float(), 16).flatten(1)
+    distances = Mahalanobis(thumbnails)(thumbnails, torch.arange(len(dataset))).tolist()
+    judge("16 px thumbnails", [[(dataset.identity(i)[1], each) for i, each in enumerate(distances)]], **groups)
+    extractor()
+    judge("pretrained", [ranked(data)], **groups)
+    judge("joined", [ranked(data, run=gan)], **groups)
 
 
 def scale() -> None:
@@ -86,7 +114,8 @@ def scale() -> None:
         with tempfile.TemporaryDirectory() as folder, alone():
             for i in range(copies):
                 Path(folder, f"{i}.tar").symlink_to(data / "shard-000000.tar")
-            seconds.append(run("data_prep", "rank", f"run={gan}", f"data={folder}", f"out={folder}/out"))
+            line = "rank", f"run={gan}", f"data={folder}", f"out={folder}/out", "pretrained=false"
+            seconds.append(run("data_prep", *line))
     report("Ranking 20,000, s", seconds[0])
     report("Ranking 200,000, s", seconds[1], at_most=11 * seconds[0])
 
@@ -115,4 +144,4 @@ def rounds() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(junk, scale, rounds)
+    run_parts(pretrained, junk, joined, scale, rounds)
