@@ -39,7 +39,7 @@ class Mahalanobis(Distance):
     def __init__(self, references: Tensor, shrinkage: float = _SHRINKAGE) -> None:
         super().__init__(references)
         variances, axes = torch.linalg.eigh(self.references.T @ self.references / len(references))
-        self._whiten = axes * (variances.clamp(min=0) + shrinkage).rsqrt()
+        self._whiten: Tensor = axes * (variances.clamp(min=0) + shrinkage).rsqrt()
 
     def __call__(self, x: Tensor, own: Tensor) -> Tensor:
         squared = self.whitened(x).square().sum(1)

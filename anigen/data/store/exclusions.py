@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, SerializerFunctionWrapHandler, model_serializer
 
 from anigen.runtime.errors import UserError, check_format
 from anigen.runtime.files import write_text
@@ -28,6 +28,11 @@ class Round(Settings):
     tagged: Places = Field(default_factory=dict)  # those that lose the tags in `remove`, and gain those in `add`
     add: tuple[str, ...] = ()
     remove: tuple[str, ...] = ()
+
+    @model_serializer(mode="wrap")
+    def _stored(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        """A round that only excludes is stored as in version 1, in checkpoints too."""
+        return {name: value for name, value in dump(self).items() if value or name in ("how", "ranking", "samples")}
 
     def edited(self, tags: Iterable[str]) -> list[str]:
         return list(dict.fromkeys([*(tag for tag in tags if tag not in self.remove), *self.add]))
@@ -77,5 +82,5 @@ def read(folder: Path) -> list[Round]:
 
 def write(folder: Path, rounds: list[Round]) -> None:
     version = FORMAT if any(each.kept or each.tagged for each in rounds) else 1
-    stored = [each.model_dump(exclude_defaults=True) | {"samples": each.samples} for each in rounds]
+    stored = [each.model_dump() for each in rounds]
     write_text(folder / EXCLUSIONS, json.dumps({"format": version, "rounds": stored}, indent=1))
