@@ -63,7 +63,7 @@ def _curating() -> Iterator[Row]:
         data, size = packed(count), f"{count:,} pictures"
         ours = *_PREP, "inspect", f"data={data}", _TO
         yield Row(f"inspect, {size}", ours, "webdataset", [(*_DATA, "inspect", data, OUT)])
-        rank = "rank", f"run={gan}", f"data={data}"
+        rank = "rank", f"run={gan}", f"data={data}", "pretrained=false"
         yield Row(f"rank, {size}", (*_PREP, *rank, _TO), _SCRIPT, [(*_DATA, "rank", pictures(count), OUT, gan)])
         copy = functools.partial(_copy, [data, made(f"ranked-{count}", "data_prep", *rank)])
         ours = *_PREP, "prune", f"data={OUT}/data", "fraction=0.01", f"compact={OUT}/made"

@@ -259,7 +259,7 @@ class CropBuilder:
         if reason or not crop.signature:
             return False
         ledger.add_signature(signed(name, crop.frame), crop.signature, whole=False)
-        own = crop.record if crop.frame is None else cast(SampleRecord, {**crop.record, "frame": crop.frame})
+        own = crop.record if crop.frame is None else crop.record | {"frame": crop.frame}
         model_tags = history.samples.model_tags(key) if old and not self._build.overwrite else None
         record = with_model_tags(picture.record | own, model_tags)
         ledger.add_sample(Sample(key, self._cropper.suffix, crop.image, record))

@@ -24,6 +24,7 @@ class SampleRecord(TypedDict, total=False):
     faces: Sequence[Sequence[float]]
     hands: Sequence[Sequence[float]]
     upscaler: str | None
+    frame: int  # of a video
     # Of a clip.
     start: int
     end: int
@@ -66,6 +67,7 @@ class Recipe(TypedDict, total=False):
     crop: dict[str, JsonValue]
     detector: DetectorRecipe
     per_character: int | None
+    per_scene: int
     upscaler: str | None
     # Of `clips`.
     clips: str
