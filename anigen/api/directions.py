@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-STRENGTHS = -1, 0, 0.5, 1, 1.5, 2  # of the columns of a direction's sheet
+STRENGTHS = -1, 0, 0.5, 1, 1.5  # of the columns of a direction's sheet
 _FEW = 100  # positives
+_WEAK = 0.5  # a `success` below this is warned of
 _RECORDED = {"tag", "method", "component", "prompt", "steps", "batch", "identity", "seed"}
 
 
@@ -37,6 +38,7 @@ class Direction:
     layers: list[int]  # that it moves
     styles: "Tensor" = field(repr=False)  # (layers of the model, w_dim)
     sheet: Image.Image = field(repr=False)  # eight seeds, each at all of STRENGTHS
+    success: float | None = None  # the share of pictures that have the attribute at strength 1, by its own gauge
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -53,7 +55,7 @@ def find_direction(run: "AnyPath | Model", name: str, **settings: Any) -> Direct
     from anigen.models.capabilities import require
     from anigen.runtime import devices
     from anigen.stylegan import stored
-    from anigen.stylegan.editing import search
+    from anigen.stylegan.editing import calibration, search
     from anigen.stylegan.figures import chosen_layers
     from anigen.stylegan.model import StyleGanModel
 
@@ -62,7 +64,7 @@ def find_direction(run: "AnyPath | Model", name: str, **settings: Any) -> Direct
     examples, tags = _examples(parsed, model), model.parse(parsed.prompt)
     made = parsed.model_dump(mode="json", include=_RECORDED)
     made["positives"] = examples.dataset.contents if examples else None
-    description = stored.described(model, "direction", layers, made)
+    description = stored.described(model, "direction", layers, made, adapted=bool(examples) and parsed.calibrate)
     path = stored.folder_of(model) / f"{parsed.name}{stored.SUFFIX}"
     with (
         isolated(model.device, parsed.seed),
@@ -73,16 +75,21 @@ def find_direction(run: "AnyPath | Model", name: str, **settings: Any) -> Direct
         stored.check_free(path, description, parsed.overwrite, "name")
         check_ours(path.with_suffix(".png"), lambda sheet: is_our_png(sheet) or path.exists(), "name")
         if examples:
-            training = parsed.model_dump(include={"steps", "batch", "identity"})
+            training = parsed.model_dump(include={"steps", "batch", "identity", "calibrate"})
             found = search.from_examples(model, parsed.method, examples, layers, tags, **training)
         else:
-            found = search.component(model, parsed.method, parsed.component or 0, layers, tags)
-        styles = found.detach().expand(model.generator.styles, -1)
-        stored.save(path, styles, description)
+            found = calibration.Found(search.component(model, parsed.method, parsed.component or 0, layers, tags))
+        styles, success = found.direction.detach().expand(model.generator.styles, -1), found.success
+        stored.save(path, styles, description, found.adaptation)
         figure = model.figure(parsed.prompt, range(8), edit=parsed.name, strengths=STRENGTHS)
         assert figure
         save_png(path.with_suffix(".png"), figure.sheet)
-    return Direction(parsed.name, path, layers, styles, figure.sheet)
+    if success is not None and success < _WEAK:
+        log.warning(
+            f"At strength 1, only {success:.0%} of pictures have the attribute. The GAN may be unable to draw it; or "
+            "try more steps=, more layers=, or a lower identity=."
+        )
+    return Direction(parsed.name, path, layers, styles, figure.sheet, success)
 
 
 def _examples(settings: FindDirection, model: "Model") -> "Examples | None":

@@ -64,7 +64,9 @@ class FindDirection(UsesModel):
     batch: int = Field(16, ge=2)
     """Pictures in each step."""
     identity: NonNegativeFloat = 1.0
-    """With advstyle, the weight of the identity loss: higher changes less of the picture."""
+    """With advstyle or calibrate, the weight of the identity loss: higher changes less of the picture."""
+    calibrate: bool = True
+    """With examples: fit the move to each picture, so that it clearly has the attribute at strength 1."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the search."""
     overwrite: bool = False

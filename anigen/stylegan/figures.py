@@ -8,12 +8,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from anigen.data.imaging.grids import grid
+from anigen.data.imaging.grids import grid, labelled_grid
 from anigen.data.imaging.tensors import to_pictures
 from anigen.models.capabilities import Figure, Loop
 from anigen.models.seeds import parse_seeds
 from anigen.runtime.errors import UserError
 from anigen.stylegan.config import Sampling
+from anigen.stylegan.edits import Edit
 from anigen.stylegan.generator import Generator
 
 _MOST_PIXELS = 2**27  # in a sheet
@@ -30,7 +31,7 @@ class Source(Protocol):
 
     def styler(self, settings: Sampling) -> Callable[[int, Sequence[str], float], Tensor]: ...
 
-    def shift(self, settings: Sampling) -> Tensor: ...
+    def edit(self, settings: Sampling) -> Edit: ...
 
     def render(self, styles: Iterable[Tensor], batch: int | None = None) -> Iterator[Tensor]: ...
 
@@ -49,10 +50,12 @@ def compose(model: Source, tags: Sequence[str], seeds: Sequence[int], settings: 
     keys = [
         styles(seed, tags, psi) for seed in (seeds[:1] if settings.latent else seeds) for psi in settings.truncation
     ]
-    shift = model.shift(settings)
+    edit = model.edit(settings)
     if settings.strengths:
-        return _strengths(keys, shift, settings, pictures)
-    keys = [key + shift for key in keys]
+        noun = "seed" if settings.z is None and settings.w is None else "row"
+        rows = ["projected"] if settings.latent else [f"{noun} {seed}" for seed in seeds]
+        return _strengths(keys, rows, edit, settings, pictures)
+    keys = [edit(key) for key in keys]
     if donors:
         count = model.generator.styles
         layers = chosen_layers(settings.layers, count) or range(min(_COARSE_STYLES, count // 2), count)
@@ -68,21 +71,23 @@ def compose(model: Source, tags: Sequence[str], seeds: Sequence[int], settings: 
 
 def _strengths(
     keys: Sequence[Tensor],
-    shift: Tensor,
+    rows: Sequence[str],
+    edit: Edit,
     settings: Sampling,
     pictures: Callable[[Iterable[Tensor]], Iterator[Image.Image]],
 ) -> Figure:
     """A row for each key. The video shows them side by side, going through the strengths and back."""
     assert settings.strengths
     strengths, frames = settings.strengths, settings.frames
-    sheet = grid(list(pictures(key + each * shift for key in keys for each in strengths)), len(strengths))
+    cells = list(pictures(edit(key, each) for key in keys for each in strengths))
+    sheet = labelled_grid(cells, rows, [edit.label(each) for each in strengths])
     if not settings.video:
         return Figure(sheet)
     if len(strengths) < 2:
         raise UserError("A video moves between strengths. Give at least two, such as strengths=0,1.")
     legs = itertools.pairwise([*strengths, *strengths[-2::-1]])
     way = [start + (end - start) * i / frames for start, end in legs for i in range(frames)]
-    sheets = (grid(list(pictures(key + each * shift for key in keys))) for each in way)
+    sheets = (grid(list(pictures(edit(key, each) for key in keys))) for each in way)
     return Figure(sheet, Loop(sheets, len(way), settings.fps, settings.video))
 
 

@@ -19,7 +19,7 @@ from anigen.models.seeds import Seeds
 from anigen.runtime.errors import UserError
 from anigen.runtime.files import digest
 from anigen.runtime.settings import Settings, Values
-from anigen.stylegan import figures, growing, stored
+from anigen.stylegan import edits, figures, growing, stored
 from anigen.stylegan.config import Architecture, Sampling
 from anigen.stylegan.discriminator import Discriminator
 from anigen.stylegan.features import DiscriminatorFeatures, ProjectedFeatures
@@ -67,9 +67,9 @@ class StyleGanModel(PictureModel):
         settings = Sampling.parse(options)
         if settings.is_figure:
             raise UserError("A sweep, mix= or video= makes one figure, not a picture for each seed: use `figure`.")
-        (psi,), styler, shift = settings.truncation, self.styler(settings), self.shift(settings)
-        styles = (styler(seed, own, psi) + shift for seed, own in zip(seeds, tags, strict=True))
-        return self.render(styles, settings.batch)
+        (psi,), styler, edit = settings.truncation, self.styler(settings), self.edit(settings)
+        styles = (styler(seed, own, psi) for seed, own in zip(seeds, tags, strict=True))
+        return self.render(map(edit, styles), settings.batch)
 
     def figure(self, prompt: Prompts = "", seeds: Seeds | None = None, **options: Any) -> Figure | None:
         numbers, tags = self.inputs(prompt, seeds, options)
@@ -87,7 +87,7 @@ class StyleGanModel(PictureModel):
     def styler(self, settings: Sampling) -> Callable[[int, Sequence[str], float], Tensor]:
         """`styles`, or its equivalent for the z, w or latent in `settings`. A seed then numbers a row of z or w."""
         if settings.latent is not None:
-            projected = stored.load(settings.latent, self, "latent")[0]
+            projected = stored.load(settings.latent, self, "latent").styles
             return lambda *_: projected
         if (rows := self._given_rows(settings)) is None:
             return self.styles
@@ -119,22 +119,21 @@ class StyleGanModel(PictureModel):
             raise UserError(f"{name}= holds numbers that are not finite.")
         return rows
 
-    def shift(self, settings: Sampling) -> Tensor:
-        """What `edit` adds to a picture's styles."""
+    def edit(self, settings: Sampling) -> edits.Edit:
         if not settings.edit:
-            return torch.zeros((), device=self.device)
-        return stored.shift(
-            self, self.generator, settings.edit, figures.chosen_layers(settings.layers, self.generator.styles)
-        )
+            return edits.Edit([])
+        layers = figures.chosen_layers(settings.layers, self.generator.styles)
+        return edits.parse(self, self.generator, settings.edit, layers)
 
     def recorded(self, options: Mapping[str, object]) -> Values:
         """With a digest of the styles that are given or added, since a file can change and keep its name."""
         settings, recorded = Sampling.parse(options), super().recorded(options)
-        moved = self.shift(settings)
+        moved = (edit := self.edit(settings)).shift
         if settings.latent is not None:
-            moved = moved + stored.load(settings.latent, self, "latent")[0]
+            moved = moved + stored.load(settings.latent, self, "latent").styles
         if moved.ndim:
-            recorded["shift"] = digest(moved.tolist())
+            adaptations = [each.tolist() for part in edit.parts for each in part.adaptation or ()]
+            recorded["shift"] = digest(moved.tolist() + adaptations)
         if (rows := self._given_rows(settings)) is not None:
             name = "w" if settings.z is None else "z"
             recorded["latents"] = f"{name}:{hashlib.sha256(rows.cpu().numpy().tobytes()).hexdigest()[:16]}"

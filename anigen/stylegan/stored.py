@@ -2,14 +2,12 @@
 
 import difflib
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 import safetensors
 import safetensors.torch
-import torch
 from pydantic import JsonValue
 from torch import Tensor
 
@@ -17,21 +15,27 @@ from anigen.models.base import Model
 from anigen.runtime.errors import UserError, check_format
 from anigen.runtime.files import atomic, check_ours, user_path
 from anigen.runtime.settings import Settings
-from anigen.stylegan.generator import Generator
+from anigen.stylegan.adaptation import Adaptation
 
-FORMAT = 1
+PLAIN, ADAPTED = 1, 2  # formats. A file takes the second only if it holds an adaptation.
 SUFFIX = ".safetensors"
 
 Kind = Literal["direction", "latent"]
 
 
 class Description(Settings):
-    format: int = FORMAT
+    format: int = PLAIN
     kind: Kind
     model: str  # its weights' hash
     kimg: float
     layers: list[int]  # to which a direction applies, unless others are asked for
     settings: dict[str, JsonValue]  # how it was made
+
+
+class Stored(NamedTuple):
+    styles: Tensor
+    description: Description
+    adaptation: Adaptation | None = None
 
 
 @runtime_checkable
@@ -49,27 +53,38 @@ def folder_of(model: Model) -> Path:
     return model.home / "directions"
 
 
-def described(model: Model, kind: Kind, layers: Sequence[int], settings: dict[str, JsonValue]) -> Description:
-    made = model.provenance
-    return Description(kind=kind, model=made.hash, kimg=made.kimg, layers=list(layers), settings=settings)
+def described(
+    model: Model, kind: Kind, layers: Sequence[int], settings: dict[str, JsonValue], adapted: bool = False
+) -> Description:
+    made, version = model.provenance, ADAPTED if adapted else PLAIN
+    return Description(
+        format=version, kind=kind, model=made.hash, kimg=made.kimg, layers=list(layers), settings=settings
+    )
 
 
-def save(path: Path, styles: Tensor, description: Description) -> None:
+def save(path: Path, styles: Tensor, description: Description, adaptation: Adaptation | None = None) -> None:
+    assert (adaptation is not None) == (description.format == ADAPTED)
+    tensors = {"styles": styles, **(adaptation._asdict() if adaptation else {})}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with atomic(path) as file:
-        tensors = {"styles": styles.detach().cpu().contiguous()}
         file.write(safetensors.torch.save(tensors, {"anigen_styles": description.model_dump_json()}))
 
 
-def read(path: Path) -> tuple[Tensor, Description]:
+def read(path: Path) -> Stored:
     if not path.is_file():
         raise UserError(f"{path} is not a file.")
+    adaptation = None
     try:
         with safetensors.safe_open(path, "pt") as file:
             values, styles = json.loads((file.metadata() or {})["anigen_styles"]), file.get_tensor("styles").clone()
-        check_format(values["format"], FORMAT, path)
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+            if values["format"] != PLAIN:
+                check_format(values["format"], ADAPTED, path)
+                adaptation = Adaptation(*(file.get_tensor(name).clone() for name in Adaptation._fields))
+                if adaptation(styles).shape != styles.shape:
+                    raise ValueError
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, IndexError, RuntimeError):
         raise UserError(f"{path} is damaged, or was not made by `anigen directions` or `anigen project`.") from None
-    return styles, Description.parse(values, f"{path}: ")
+    return Stored(styles, Description.parse(values, f"{path}: "), adaptation)
 
 
 def _is_ours(path: Path) -> bool:
@@ -82,15 +97,22 @@ def _is_ours(path: Path) -> bool:
 
 def check_free(path: Path, wanted: Description, overwrite: bool, setting: str = "out") -> None:
     check_ours(path, _is_ours, setting)
-    if path.exists() and not overwrite and read(path)[1] != wanted:
-        raise UserError(f"{path} was made with other settings or weights. Choose another, or add overwrite=true.")
+    if not path.exists() or overwrite or (found := read(path).description) == wanted:
+        return
+    if found == wanted.model_copy(update={"format": PLAIN}):
+        raise UserError(
+            f"{path} is not calibrated, and that would change its pictures. Add calibrate=false to keep it so, or "
+            "overwrite=true."
+        )
+    raise UserError(f"{path} was made with other settings or weights. Choose another, or add overwrite=true.")
 
 
-def load(source: object, model: Model, kind: Kind) -> tuple[Tensor, list[int]]:
-    """The styles and layers of a file or of `Styles`, which must have been made with these weights."""
+def load(source: object, model: Model, kind: Kind) -> Stored:
+    """A file or `Styles`, which must have been made with these weights."""
     if not isinstance(source, Path | Styles):
         raise UserError(f"{kind}= takes the result of `project`, or its file. Give an array as z= or w=.")
-    styles, description = read(source) if isinstance(source, Path) else (source.styles, source.description)
+    found = read(source) if isinstance(source, Path) else Stored(source.styles, source.description)
+    styles, description, adaptation = found
     path = source if isinstance(source, Path) else f"{kind}="
     if description.kind != kind:
         raise UserError(f"{path} holds a {description.kind}, not a {kind}.")
@@ -99,23 +121,11 @@ def load(source: object, model: Model, kind: Kind) -> tuple[Tensor, list[int]]:
             f"{path} was made with other weights, at {description.kimg:.10g} kimg. If that was this run, add "
             f"checkpoint={description.kimg:.10g}; or make it again, with overwrite=true."
         )
-    return styles.to(model.device), description.layers
+    adaptation = adaptation and Adaptation(*(each.to(model.device) for each in adaptation))
+    return Stored(styles.to(model.device), description, adaptation)
 
 
-def shift(model: Model, generator: Generator, edit: str, layers: Sequence[int] | None) -> Tensor:
-    """The sum of directions such as `blonde:1.5,short:-1`, each a name or a file, with a strength or with 1."""
-    shifts = []
-    for part in edit.split(","):
-        match = re.fullmatch(r"\s*(.*?)\s*(?::\s*([-+]?\d*\.?\d+)\s*)?", part, re.DOTALL)
-        assert match
-        direction, usual = load(_file(model, match[1]), model, "direction")
-        if not (direction := direction * generator.mask(usual if layers is None else layers)).any():
-            raise UserError(f"{match[1]} was learned on the layers {usual}, and does nothing on {layers}.")
-        shifts.append(direction * float(match[2] or 1))
-    return torch.stack(shifts).sum(0)
-
-
-def _file(model: Model, name: str) -> Path:
+def direction_file(model: Model, name: str) -> Path:
     if name.endswith(SUFFIX):
         return user_path(name)
     if name not in (known := sorted(path.stem for path in folder_of(model).glob(f"*{SUFFIX}"))):

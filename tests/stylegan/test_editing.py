@@ -14,7 +14,7 @@ from anigen.data.synthetic import draw_figure
 from anigen.metrics.fidelity import psnr
 from anigen.pretrained.boxes import Box, Detection
 from anigen.pretrained.cascade import Cascade
-from anigen.stylegan import stored
+from anigen.stylegan import figures, stored
 from anigen.stylegan.editing import linear
 from anigen.stylegan.editing.assessor import relativistic_hinge
 from tests.support.helpers import command, refused, train_gan, write_drawings
@@ -32,6 +32,11 @@ def directions(run, name, **settings):
 
 def pixels(pictures):
     return np.stack(pictures).astype(float)
+
+
+def cells(path, rows, columns):
+    """A labelled sheet's pictures, at their own size."""
+    return np.asarray(Image.open(path))[-96 * rows :: 6, -96 * columns :: 6]
 
 
 def redness(pictures):
@@ -52,7 +57,7 @@ def reddened(run):
 @pytest.mark.parametrize("method", ["advstyle", "interfacegan", "ganspace"])
 def test_a_direction_learned_from_positives_alone_adds_their_trait(run, reddened, monkeypatch, method):
     monkeypatch.setattr(linear, "_SCORED", 2000)
-    directions(run, "red", positives=reddened, method=method, steps=60, batch=8)
+    directions(run, "red", positives=reddened, method=method, steps=60, batch=8, calibrate=False)
     model = anigen.load(run)
     less, plain, more = (redness(model.sample(seeds=range(32), edit=f"red:{each}")) for each in (-1, 0, 1))
     assert more > plain + 2 and (method != "advstyle" or less < plain < more - 20)
@@ -97,7 +102,10 @@ def test_the_hinge_and_the_components_have_their_known_values(gan):
 
 
 def test_edits_add_up_on_their_layers(run):
-    a, b = directions(run, "a", method="ganspace", component=0), directions(run, "髪 2", tag="Blue_Hair", layers="2-3")
+    a, b = (
+        directions(run, "a", method="ganspace", component=0),
+        directions(run, "髪 2", tag="Blue_Hair", layers="2-3", calibrate=False),
+    )
     assert not b[[0, 1, 4, 5]].any() and b[2].any()
     model = anigen.load(run)
 
@@ -110,11 +118,14 @@ def test_edits_add_up_on_their_layers(run):
         assert torch.equal(to_tensor(np.stack(picture)), drawn(shift)) and not torch.equal(drawn(shift), drawn(0))
 
 
-def test_a_sweep_is_a_grid_or_a_video(run):
+def test_a_sweep_is_a_grid_or_a_video(run, monkeypatch):
+    labels, labelled = [], figures.labelled_grid
+    monkeypatch.setattr(figures, "labelled_grid", lambda *given: labels.append(given[1:]) or labelled(*given))
     directions(run, "a", method="sefa", component=1)
     command("sample", run=run, seeds="3-4", edit="a:2", strengths="-1,0,1", video="mp4", frames=5, out="out")
-    sheet, model = np.asarray(Image.open("out/grid.png"))[::6, ::6], anigen.load(run)
-    assert sheet.shape == (32, 48, 3) and np.array_equal(sheet[16:, :16], model.sample(seeds=4, edit="a:-2")[0])
+    sheet, model = cells("out/grid.png", 2, 3), anigen.load(run)
+    assert np.array_equal(sheet[16:, :16], model.sample(seeds=4, edit="a:-2")[0])
+    assert labels[-1] == (["seed 3", "seed 4"], ["a -2", "a 0", "a 2"])
     with av.open("out/loop.mp4") as video:
         assert len(list(video.decode(video=0))) == 20
 
@@ -153,7 +164,7 @@ def test_a_picture_that_the_gan_can_draw_is_found_and_edited(run, vgg):
     others = to_tensor(np.stack(anigen.load(run).sample(seeds=range(6, 70))))
     assert psnr(projected, target) > psnr(others, target).max() + 10
     command("sample", run=run, latent="me/latent.safetensors", edit="a", strengths="0,1", out="out")
-    plain, edited = np.hsplit(np.asarray(Image.open("out/grid.png"))[::6, ::6], 2)
+    plain, edited = np.hsplit(cells("out/grid.png", 1, 2), 2)
     assert np.array_equal(plain, Image.open("me/projected.png")) and not np.array_equal(plain, edited)
     with refused("made with other settings"):
         command("project", run=run, image="real.png", out="me", vgg=vgg, steps=2)

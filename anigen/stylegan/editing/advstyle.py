@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anigen.runtime.progress import progress
 from anigen.stylegan.editing.assessor import Assessor, relativistic_hinge
+from anigen.stylegan.editing.reporting import reported
 from anigen.stylegan.model import StyleGanModel
 
 _RATE = 0.05
@@ -30,12 +30,12 @@ def learn(
 ) -> Tensor:
     """(styles, w_dim), with a vector of its own for each of the layers."""
     assessor, generator = Assessor(model), model.generator
-    whitening = _spread(model.random_styles(4096, tags)[:, 0])
+    whitening = spread(model.random_styles(4096, tags)[:, 0])
     chosen = generator.mask(layers)
     # Learned in whitened coordinates, which keeps the edited styles near those that the generator trained on.
     units = torch.zeros(generator.styles, model.config.w_dim, device=model.device, requires_grad=True)
     optimizer, average = torch.optim.Adam([units], _RATE, (0.5, 0.99)), torch.zeros_like(units)
-    for step in progress(range(steps), "Learning"):
+    for step in reported(range(steps), "Learning the direction"):
         reals = next(positives)
         styles = model.random_styles(len(reals), tags)
         originals = generator(styles)
@@ -52,15 +52,16 @@ def learn(
 def identity_loss(edits: Tensor, originals: Tensor) -> Tensor:
     """Few pixels should change colour, and the lines should stay where they are."""
     recoloured = ((edits - originals).square().mean(1) + 1e-3).sqrt().mean()
-    return _COLOUR * recoloured + _LINES * (1 - F.cosine_similarity(_lines(edits), _lines(originals)).mean())
+    return _COLOUR * recoloured + _LINES * (1 - F.cosine_similarity(lines(edits), lines(originals)).mean())
 
 
-def _lines(pictures: Tensor) -> Tensor:
+def lines(pictures: Tensor) -> Tensor:
+    """(B, pixels): brightness less that of its surroundings."""
     grey = F.avg_pool2d(pictures.mean(1, keepdim=True), max(1, min(pictures.shape[2:]) // _LINES_SIDE))
     return (grey - F.avg_pool2d(grey, 5, 1, 2, count_include_pad=False)).flatten(1)
 
 
-def _spread(w: Tensor) -> Tensor:
+def spread(w: Tensor) -> Tensor:
     """The square root of the covariance of (N, w_dim)."""
     variances, axes = torch.linalg.eigh(w.T.cpu().double().cov())
     return torch.mm(axes * variances.clamp(min=0).sqrt(), axes.T).float().to(w)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from anigen.metrics.fitting import minimised
-from anigen.runtime.progress import progress
 from anigen.stylegan.editing.assessor import Assessor
+from anigen.stylegan.editing.reporting import reported
 from anigen.stylegan.model import StyleGanModel
 
 _SCORED, _EXTREME = 10_000, 0.02  # InterFaceGAN scores that many pictures, and fits to that share at each end
@@ -19,7 +19,7 @@ _BATCH = 32
 
 def classifier(model: StyleGanModel, positives: Iterator[Tensor], negatives: Iterator[Tensor], steps: int) -> Assessor:
     assessor = Assessor(model)
-    for _ in progress(range(steps), "Learning"):
+    for _ in reported(range(steps), "Learning to score"):
         assessor.learn(next(positives), next(negatives))
     return assessor
 
@@ -32,7 +32,8 @@ def _scores(model: StyleGanModel, assessor: Assessor, styles: Tensor) -> Tensor:
 def interfacegan(model: StyleGanModel, assessor: Assessor, tags: Sequence[str]) -> Tensor:
     """A linear SVM's normal (Shen et al. 2020), as long as from the mean style to those that score highest."""
     styles = model.random_styles(_SCORED, tags)
-    w, count = styles[_scores(model, assessor, styles).argsort(), 0], round(_EXTREME * _SCORED)
+    scores = torch.cat([_scores(model, assessor, part) for part in reported(styles.split(_BATCH), "Scoring")])
+    w, count = styles[scores.argsort(), 0], round(_EXTREME * _SCORED)
     x, y = torch.cat([w[:count], w[-count:]]) - w.mean(0), torch.tensor([-1, 1]).repeat_interleave(count).to(w)
 
     def loss(plane: Tensor) -> Tensor:
@@ -70,6 +71,6 @@ def most_like(
     """Of the leading components, either way, the one that most raises the assessor's score."""
     styles, candidates = model.random_styles(_TRIED_PICTURES, tags), components[:_TRIED_COMPONENTS]
     candidates = torch.cat([candidates, -candidates])
-    chosen = model.generator.mask(layers)
-    scores = torch.stack([_scores(model, assessor, styles + chosen * each).mean() for each in candidates])
+    chosen, tried = model.generator.mask(layers), reported(candidates.unbind(), "Trying components")
+    scores = torch.stack([_scores(model, assessor, styles + chosen * each).mean() for each in tried])
     return candidates[scores.argmax()]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anigen.pretrained.perceptual import Lpips
-from anigen.runtime.progress import progress
+from anigen.stylegan.editing.reporting import reported
 from anigen.stylegan.model import StyleGanModel
 
 _RATE, _JITTER = 0.1, 0.05  # in units of the styles' spread
@@ -31,7 +31,7 @@ def project(
     spread, start = starts[:, 0].std(0).square().mean().sqrt(), starts[errors.argmin()].lerp(starts.mean(0), 0.5)
     shared, own = (torch.zeros_like(like).requires_grad_() for like in (start[0], start))
     optimizer = torch.optim.Adam([shared, own], _RATE)
-    for step in progress(range(steps), "Projecting"):
+    for step in reported(range(steps), "Projecting"):
         t = (step + 1) / (steps + 1)
         optimizer.param_groups[0]["lr"] = _RATE * min(1, 20 * t) * (1 - math.cos(math.pi * min(1, 4 * (1 - t)))) / 2
         jitter = torch.randn_like(shared) * _JITTER * max(0, 1 - t / 0.75) ** 2

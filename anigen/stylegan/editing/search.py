@@ -7,8 +7,9 @@ from torch import Tensor
 
 from anigen.data.loading.dataset import Dataset
 from anigen.runtime.errors import UserError
-from anigen.stylegan.editing import advstyle, linear
+from anigen.stylegan.editing import advstyle, calibration, linear
 from anigen.stylegan.editing.assessor import real_batches
+from anigen.stylegan.editing.gauge import Gauge
 from anigen.stylegan.model import StyleGanModel
 
 
@@ -35,19 +36,26 @@ def from_examples(
     steps: int,
     batch: int,
     identity: float,
-) -> Tensor:
-    """(w_dim,), or with AdvStyle (styles, w_dim)."""
+    calibrate: bool,
+) -> calibration.Found:
+    """With `calibrate`, the method has a third of the steps, and calibration the rest."""
     dataset, samples = examples
     positives = real_batches(dataset, samples, batch, model.device)
-    if method == "advstyle":
-        return advstyle.learn(model, positives, layers, steps, identity, tags)
-    components = None if method == "interfacegan" else _components(model, method, layers, tags)
     others = sorted(set(dataset.kept.tolist()) - set(samples))
     negatives = real_batches(dataset, others, batch, model.device) if others else _generated(model, batch, tags)
-    assessor = linear.classifier(model, positives, negatives, steps)
-    if components is None:
-        return linear.interfacegan(model, assessor, tags)
-    return linear.most_like(model, assessor, components, layers, tags)
+    gauge = Gauge(positives, negatives, 2 * steps, batch) if calibrate else None
+    calibrating = 2 * steps // 3 if calibrate else 0
+    steps -= calibrating
+    if method == "advstyle":
+        found = advstyle.learn(model, positives, layers, steps, identity, tags)
+    elif method == "interfacegan":
+        found = linear.interfacegan(model, linear.classifier(model, positives, negatives, steps), tags)
+    else:
+        components = _components(model, method, layers, tags)
+        found = linear.most_like(model, linear.classifier(model, positives, negatives, steps), components, layers, tags)
+    if not gauge:
+        return calibration.Found(found)
+    return calibration.calibrated(model, found, gauge, layers, tags, max(1, calibrating), batch, identity)
 
 
 def _components(model: StyleGanModel, method: str, layers: Sequence[int], tags: Sequence[str]) -> Tensor:
