@@ -1,18 +1,17 @@
 """Sampling with rows= or columns=: a labelled grid in which two settings vary."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
 from PIL import Image
 
 from anigen.data.imaging.grids import labelled_grid
-from anigen.data.imaging.tensors import to_pictures
 from anigen.inference import outputs
 from anigen.models.base import Model
 from anigen.models.capabilities import Figure, require
-from anigen.models.pictures import PictureModel
+from anigen.models.pictures import Inputs, PictureModel
 from anigen.models.seeds import parse_seeds
 from anigen.runtime.errors import UserError
 from anigen.runtime.files import digest
@@ -23,6 +22,8 @@ _TEXTS = "prompt", "negative", "edit"  # whose values hold commas, and so are pa
 _PATHS = "checkpoint", "edit", "latent", "text_encoder"
 _OF_ONE_SNAPSHOT = "edit", "latent"
 _MOST_CELLS = 1024
+
+Draw = Callable[[PictureModel, Inputs, Mapping[str, object]], Iterator[Image.Image]]
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def compare(
     axes: tuple[str | None, str | None],
     fixed: Mapping[str, object],
     seeds: Sequence[int],
-    finish: Callable[[Image.Image], Image.Image],
+    draw: Draw,
 ) -> tuple[Figure, dict[str, object]]:
     """`fixed` holds the prompt and the options. Also gives what the grid should record."""
     rows, columns = (Axis.parse(text or "seed", model, snapshots.run, seeds) for text in axes)
@@ -122,9 +123,8 @@ def compare(
         if (first := cells[group[0]]).checkpoint != loaded:
             loaded = first.checkpoint
             model = require(snapshots.load(loaded), PictureModel)
-        tags = [model.parse(cells[i].prompt) for i in group]
-        batches = model.generate([cells[i].seed for i in group], tags, first.options)
-        pictures |= dict(zip(group, (finish(each) for batch in batches for each in to_pictures(batch)), strict=True))
+        inputs = Inputs([cells[i].seed for i in group], [model.parse(cells[i].prompt) for i in group])
+        pictures |= dict(zip(group, draw(model, inputs, first.options), strict=True))
         made.append(model.recorded(first.options))
     sheet = labelled_grid([pictures[i] for i in range(len(cells))], rows.labels, columns.labels)
     return Figure(sheet), {"rows": rows.labels, "columns": columns.labels, "cells": digest([values, made])}

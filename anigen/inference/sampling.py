@@ -2,11 +2,12 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from PIL import Image
 
 from anigen.data.imaging.tensors import to_pictures
 from anigen.data.loading.opening import open_dataset
@@ -61,35 +62,39 @@ def _from_seeds(model: PictureModel, settings: SampleSettings, options: Mapping[
     dropping = settings.drop_hands or (settings.hand_detector and not settings.region)
     if (settings.mask or settings.region) and not settings.image:
         raise UserError("mask= and region= repaint part of a picture. Name it with image=.")
+    picture, mask = as_picture(settings.image, "image") if settings.image else None, None
+    if picture:
+        mask = mask_of(picture, settings.mask, _finder(settings.region, model, settings) if settings.region else None)
+        parameters["image"] = hashlib.sha256(picture.tobytes() + (mask.tobytes() if mask else b"")).hexdigest()[:16]
+
+    def draw(model: PictureModel, inputs: Inputs, options: Mapping[str, object]) -> Iterator[Image.Image]:
+        if not picture:
+            return (finish(each) for batch in model.generate(*inputs, options) for each in to_pictures(batch))
+        texts = [", ".join(tags) for tags in inputs.tags]
+        return map(finish, require(model, Repaints).repaint(picture, mask, texts, inputs.seeds, **options))
 
     figure = None
     if settings.rows or settings.columns:
         if not isinstance(prompt, str):
             raise UserError('With rows= or columns=, prompt= is one text. Compare several as rows="prompt:a|b".')
         axes, fixed = (settings.rows, settings.columns), {"prompt": prompt, **options}
-        figure, varied = comparison.compare(model, origin.snapshots, axes, fixed, inputs.seeds, finish)
+        figure, varied = comparison.compare(model, origin.snapshots, axes, fixed, inputs.seeds, draw)
         parameters |= varied
-    elif isinstance(model, DrawsFigures):
+    elif isinstance(model, DrawsFigures) and not picture:
         figure = model.figure(prompt, inputs.seeds if seeded else None, **options)
         if figure and upscaler:
             raise UserError("upscaler= takes single pictures, and rows= and columns=, but not this figure.")
     if figure:
-        if dropping or settings.keep or settings.image:
-            raise UserError("drop_hands=, keep= and image= make single pictures, and leave no holes in a figure.")
+        if dropping or settings.keep:
+            raise UserError("drop_hands= and keep= make single pictures, and leave no holes in a figure.")
         return FigureJob(figure, parameters | {"seeds": inputs.seeds})
 
     inputs = _distinct(inputs)
     if settings.keep:
         inputs = _best(model, inputs, settings, options, origin.dataset())
-    if settings.image:
-        picture = as_picture(settings.image, "image")
-        mask = mask_of(picture, settings.mask, _finder(settings.region, model, settings) if settings.region else None)
-        parameters["image"] = hashlib.sha256(picture.tobytes() + (mask.tobytes() if mask else b"")).hexdigest()[:16]
-        texts = prompt if isinstance(prompt, str) else [", ".join(tags) for tags in inputs.tags]
-        drawn = require(model, Repaints).repaint(picture, mask, texts, inputs.seeds, **options)
-    else:
-        drawn = (picture for batch in model.generate(*inputs, options) for picture in to_pictures(batch))
-    return PicturesJob(map(finish, drawn), inputs, parameters, _finder("hand", model, settings) if dropping else None)
+    return PicturesJob(
+        draw(model, inputs, options), inputs, parameters, _finder("hand", model, settings) if dropping else None
+    )
 
 
 def _finder(kind: Literal["hand", "face"], model: Model, settings: SampleSettings) -> Finder:

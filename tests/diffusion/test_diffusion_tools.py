@@ -118,6 +118,13 @@ def test_each_cell_of_a_comparison_is_that_sample(trained, rows, columns, shape,
     assert sheet[: -96 * shape[0]].min() < 80 and sheet[:, : -96 * shape[1]].min() < 80  # the labels' ink
 
 
+def test_a_comparison_redraws_a_given_picture(trained):
+    Image.new("RGB", (16, 16), "red").save("in.png")
+    command("sample", run=trained, image="in.png", columns="strength:1,0.1", seeds=3, steps=2, out="out")
+    (alone,) = anigen.load(trained).repaint("in.png", seeds=3, steps=2, strength=0.1)
+    assert Image.open("out/grid.png").getpixel((-1, -1)) == alone.getpixel((-1, -1))
+
+
 def test_a_comparison_checks_everything_before_it_draws(trained):
     for rows, message in [
         ("colour:1", "cannot be a row"),
