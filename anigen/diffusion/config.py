@@ -83,6 +83,8 @@ class Config(OptimiserConfig):
     """With init=: the weight of keeping what it drew. By default 1 if a trigger= is given or old tags would be lost."""
     base_tags: Annotated[NonNegativeInt, DERIVED] = 0  # the first of the vocabulary, which init= knew
     triggers: Annotated[list[str], DERIVED] = Field([])  # of the runs that replayed
+    # With a trigger, the model also holds the network from before it, which knows this many of the first tags.
+    kept_tags: Annotated[NonNegativeInt | None, DERIVED] = None
     enlarge: bool | None = None
     """With init= at a higher resolution: start from its pictures enlarged. With false, shapes keep their size."""
     # For each such move, the ratio of the sides and the patch of the network that it added.

@@ -38,6 +38,9 @@ def defaults(base: DiffusionModel, dataset: Dataset, given: Values, usual: Defau
     # An early snapshot of this run would be nearly the base, and so no worse at what the base knew.
     if "guide" not in given and (replay or (grown and base.guide)):
         model |= {"guide": base.config.guide or 0, "guide_follows": "detail" if grown else "nothing"}
+    # Replay alone leaves the old tags weaker, however it is weighted. A run's own guide would not fit the base.
+    if replay and dataset.trigger and not grown and not given.get("guide"):
+        model["kept_tags"] = base.config.kept_tags if base.base else len(base.vocabulary)
     if replay and not dataset.trigger and not dataset.index.tag_names:
         log.warning(
             "The new pictures have no tags, so only an empty prompt will draw them. "

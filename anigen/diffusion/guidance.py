@@ -43,6 +43,20 @@ def with_guide(others: Together, guide: Denoise) -> Together:
     return lambda z, level: [*others(z, level), guide(z, level)]
 
 
+def moved(others: Together, better: Denoise) -> Together:
+    """The same differences, around another prediction."""
+
+    def together(z: Tensor, level: Level) -> list[Tensor]:
+        x, (first, *rest) = better(z, level), others(z, level)
+        return [x, *(x + each - first for each in rest)]
+
+    return together
+
+
+def by_row(chosen: Tensor, there: Denoise, elsewhere: Denoise) -> Denoise:
+    return lambda z, level: there(z, level).where(chosen.view(-1, 1, 1, 1), elsewhere(z, level))
+
+
 def with_difference(others: Together, better: Denoise, worse: Denoise) -> Together:
     """Adds a prediction that lies as far behind the first of `others` as `worse` lies behind `better`."""
 

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -28,6 +28,9 @@ from anigen.pretrained.text import TextEncoder, shared_encoder
 from anigen.runtime import devices
 from anigen.runtime.errors import UserError
 from anigen.runtime.graphs import GraphCache
+
+# Which networks draw a prompt: the trained one, the base, or the trained one with the base's guidance.
+type _Route = Literal["tuned", "base", "both"]
 
 _RESAMPLES = 3  # at each level, when repainting
 _STRENGTH = 0.6  # without a mask
@@ -55,6 +58,7 @@ class DiffusionModel(PictureModel):
         self.process = NoiseProcess(cosine_log_snr(config.shift), config.prediction)
         self.denoiser = Denoiser(config, self.codec.shape(resolution)[0], len(vocabulary))
         self.guide = copy.deepcopy(self.denoiser).requires_grad_(False) if config.guide else None
+        self.base = None if config.kept_tags is None else copy.deepcopy(self.denoiser).requires_grad_(False)
 
     def build_codec(self) -> Codec:
         """Override it to diffuse in another space. Loading calls it on the meta device, so it must read no weights."""
@@ -64,21 +68,28 @@ class DiffusionModel(PictureModel):
         """New tags start without effect."""
         assert isinstance(parent, DiffusionModel)
         guide = parent.denoiser if self.config.guide_follows == "all" else parent.guide
-        for network, source in ((self.denoiser, parent.denoiser), (self.guide, guide)):
+        base = parent.base or parent.denoiser
+        for network, source in ((self.denoiser, parent.denoiser), (self.guide, guide), (self.base, base)):
             for part, old in zip(network.parts, source.parts, strict=False) if network and source else ():
                 part.initialise_from(old)
         for name, statistic in parent.named_buffers():  # of the texts and of the codes
-            if not name.startswith(("denoiser.", "guide.")):
+            if not name.startswith(("denoiser.", "guide.", "base.")):
                 self.get_buffer(name).copy_(statistic)
 
     @property
     def parameter_count(self) -> int:
-        """Without the guide, which does not train."""
+        """Without the guide and the base, which do not train."""
         return sum(parameter.numel() for parameter in self.denoiser.parameters())
 
     @property
     def external_networks(self) -> dict[str, str]:
         return {"text encoder": self.public_config()["text"]} if self.config.text else {}
+
+    @property
+    def networks(self) -> dict[str, Denoiser]:
+        """By their names in a folder for diffusers."""
+        found = {"unet": self.denoiser, "guide": self.guide, "base": self.base}
+        return {name: network for name, network in found.items() if network}
 
     @property
     def unguided(self) -> Mapping[str, object]:
@@ -155,9 +166,7 @@ class DiffusionModel(PictureModel):
         text = None
         if self.config.text:
             text = to_diffusers.Text(self.text_encoder(copy), self.text_mean, self.text_spread)
-        return to_diffusers.folder(
-            self.denoiser, self.process, self.tags, self.resolution, text, self.guide, self.config
-        )
+        return to_diffusers.folder(self.networks, self.process, self.tags, self.resolution, text, self.config)
 
     def is_export(self, kind: str, path: Path) -> bool:
         return to_diffusers.is_our_folder(path)
@@ -200,7 +209,8 @@ class DiffusionModel(PictureModel):
         batch = settings.batch or min(self.max_batch, len(seeds))
         # A CUDA graph saves Python's overhead, which limits small batches. For large ones it would only pin memory.
         graphed = self.device.type == "cuda" and settings.batch
-        networks = [self._graphs.replayed(each, self) if graphed else each for each in (self._network, self._guide)]
+        eager = self._network, self._guide, self._base
+        networks = [self._graphs.replayed(each, self) if graphed else each for each in eager]
         with torch.no_grad():
             known = canvas.known(self.codec, self.device) if canvas else None
         return (
@@ -214,6 +224,10 @@ class DiffusionModel(PictureModel):
     def _guide(self, *inputs: Tensor) -> Tensor:
         assert self.guide
         return self._cast(self.guide, inputs)
+
+    def _base(self, *inputs: Tensor) -> Tensor:
+        assert self.base
+        return self._cast(self.base, inputs)
 
     def _cast(self, network: Denoiser, inputs: Sequence[Tensor]) -> Tensor:
         with devices.autocast(self.device, devices.best_precision(self.device)):
@@ -254,7 +268,32 @@ class DiffusionModel(PictureModel):
         negative: list[str],
         settings: Sampling,
     ) -> sampling.Denoise:
-        network, guide = networks
+        routes, found = [self._route(each, negative) for each in tags], None
+        for route in dict.fromkeys(routes):
+            denoise = self._routed(route, networks, tags, negative, settings)
+            if found:
+                rows = torch.tensor([each == route for each in routes], device=self.device)
+                denoise = guidance.by_row(rows, denoise, found)
+            found = denoise
+        assert found
+        return found
+
+    def _route(self, tags: Sequence[str], negative: Sequence[str]) -> _Route:
+        triggers, rest = self._parted(tags)
+        places = weighting.tag_weights([*rest, *negative], self.vocabulary)
+        if self.config.kept_tags is None or max(places, default=-1) >= self.config.kept_tags:
+            return "tuned"
+        return "both" if triggers else "base"
+
+    def _routed(
+        self,
+        route: _Route,
+        networks: Sequence[Network],
+        tags: Sequence[Sequence[str]],
+        negative: list[str],
+        settings: Sampling,
+    ) -> sampling.Denoise:
+        tuned, guide, base = networks
         labels = torch.tensor([conditioning.sampling_labels(settings.view)], device=self.device)
 
         def given(network: Network, prompts: Sequence[Sequence[str]]) -> sampling.Denoise:
@@ -263,15 +302,20 @@ class DiffusionModel(PictureModel):
 
         # A trigger chooses a style. Guidance acts within that style, or it would exaggerate it.
         triggers, rests = zip(*map(self._parted, tags), strict=True)
-        negatives, plain = [[*each, *negative] for each in triggers], given(network, tags)
+        network, wanted = (tuned, tags) if route == "tuned" else (base, rests)
+        negatives = [[*each, *negative] if route == "tuned" else negative for each in triggers]
+        plain = given(network, wanted)
         together, weights = guidance.alone(plain), []
-        if settings.guidance != 1 and list(map(self._condition_key, tags)) != list(map(self._condition_key, negatives)):
-            together = guidance.classifier_free(given(network, [*tags, *negatives]))
+        differs = list(map(self._condition_key, wanted)) != list(map(self._condition_key, negatives))
+        if settings.guidance != 1 and differs:
+            together = guidance.classifier_free(given(network, [*wanted, *negatives]))
             weights.append(settings.guidance)
         if settings.autoguidance is not None and settings.autoguidance != 1:
-            if any(triggers) and self.config.guide_follows != "all":  # the guide is from before the trigger
+            if route == "tuned" and any(triggers) and self.config.guide_follows != "all":  # the guide predates them
                 together = guidance.with_difference(together, given(network, rests), given(guide, rests))
             else:
-                together = guidance.with_guide(together, given(guide, tags))
+                together = guidance.with_guide(together, given(guide, wanted))
             weights.append(settings.autoguidance)
+        if route == "both":
+            together = guidance.moved(together, plain := given(tuned, tags))
         return guidance.guided(plain, together, weights, settings.interval) if weights else plain

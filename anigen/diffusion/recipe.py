@@ -58,7 +58,7 @@ class DiffusionRecipe(SingleNetworkRecipe):
         self.register_buffer("anchored", torch.from_numpy(model.vocabulary.encode([trigger])).bool(), persistent=False)
         self._drop_prompt = 0 if trigger and self.config.text else self.config.drop_prompt
         if self.ema:  # only the average is sampled
-            model.guide = None
+            model.guide = model.base = None
         if settings.trainer.gradient_checkpointing:
             for part in model.denoiser.parts:
                 part.unet.enable_gradient_checkpointing()

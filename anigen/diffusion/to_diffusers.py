@@ -43,17 +43,15 @@ class Latents(NamedTuple):
 
 
 def folder(
-    denoiser: Denoiser,
+    networks: Mapping[str, Denoiser],
     process: NoiseProcess,
     tags: list[str],
     resolution: tuple[int, int],
     text: Text | None,
-    guide: Denoiser | None,
     config: Config,
     latents: Latents | None = None,
 ) -> dict[str, bytes]:
     """The folder's files, by name."""
-    networks = {"unet": denoiser} | ({"guide": guide} if guide else {})
     # safetensors needs contiguous weights. The model's own stay channels-last, since it may be in use.
     parts: dict[str, Any] = {
         name: copy.deepcopy(each.unet).to("cpu", memory_format=torch.contiguous_format)
@@ -62,11 +60,12 @@ def folder(
     defaults = {name: value for name, value in config.sampling.items() if name != "solver"}
     settings: dict[str, Any] = {"tags": tags, "sampling": defaults | {"lowest_log_snr": process.lowest_log_snr}}
     settings |= {"triggers": config.triggers, "guide_knows_triggers": config.guide_follows == "all"}
+    settings["kept_tags"] = config.kept_tags
     settings["shape"] = list(latents.shape if latents else PixelCodec().shape(resolution))
     if latents:
         parts["vae"] = latents.network
         settings |= {"latent_mean": latents.mean.flatten().tolist(), "latent_spread": latents.spread.flatten().tolist()}
-    parts["conditioner"] = _conditioner(list(networks.values()), text, settings)
+    parts["conditioner"] = _conditioner(networks, text, settings)
     prediction = "epsilon" if process.prediction == "epsilon" else "v_prediction"
     solver = SOLVERS[config.sampling["solver"]]
     parts["scheduler"] = solver(trained_betas=betas(process.log_snr), prediction_type=prediction)
@@ -78,7 +77,7 @@ def folder(
             parts |= {"text_encoder": text.encoder.network, "tokenizer": text.encoder.tokenizer}
         files = {path.relative_to(root).as_posix(): path.read_bytes() for path in Path(root).rglob("*.*")}
     index = {"_class_name": ["pipeline", "AnigenPipeline"], "_diffusers_version": diffusers.__version__}
-    index |= {name: [None, None] for name in ("text_encoder", "tokenizer", "guide", "vae")}
+    index |= {name: [None, None] for name in ("text_encoder", "tokenizer", "guide", "base", "vae")}
     for name, part in parts.items():
         library = type(part).__module__.partition(".")[0]
         index[name] = [name if library == "anigen" else library, type(part).__name__]
@@ -92,8 +91,8 @@ def folder(
 
 
 @torch.no_grad()
-def _conditioner(denoisers: list[Denoiser], text: Text | None, settings: Mapping[str, Any]) -> Conditioner:
-    first = denoisers[0]
+def _conditioner(networks: Mapping[str, Denoiser], text: Text | None, settings: Mapping[str, Any]) -> Conditioner:
+    first = networks["unet"]
     details = [
         {
             "unet": {name: value for name, value in each.unet.config.items() if not name.startswith("_")},
@@ -104,11 +103,12 @@ def _conditioner(denoisers: list[Denoiser], text: Text | None, settings: Mapping
         for each in first.stages
     ]
     conditioner: Conditioner = Conditioner(
-        _widths(first.conditioner), patch=first.patch, guided=len(denoisers) > 1, details=details, **settings
+        _widths(first.conditioner), patch=first.patch, networks=list(networks), details=details, **settings
     )
     stages: Any
-    for net, stages, denoiser in zip(conditioner.nets, conditioner.stages, denoisers, strict=True):
-        net.load_state_dict(_folded(denoiser.conditioner, text))
+    for name, denoiser in networks.items():
+        stages = conditioner.stages[name]
+        conditioner.nets[name].load_state_dict(_folded(denoiser.conditioner, text))
         for stage, detail in zip(stages, denoiser.stages, strict=True):
             stage.net.load_state_dict(_folded(detail.conditioner, text))
             stage.unet.load_state_dict(detail.unet.state_dict())

@@ -206,7 +206,7 @@ def test_the_diffusers_folder_predicts_the_same(dataset, text_encoder, brief_pre
     pipeline, model = DiffusionPipeline.from_pretrained("hub", trust_remote_code=True), anigen.load(run)
     z, level = torch.randn(1, 3, *model.resolution[::-1]), torch.tensor([300])
     with torch.no_grad():
-        theirs = pipeline._output(z, 300, 0.5, pipeline._inputs(["Blue hair, smile"]), guide=False)
+        theirs = pipeline._output(z, 300, 0.5, pipeline._inputs(["Blue hair, smile"]), "unet")
         ours = model.denoiser(
             z, level, model.conditions([["blue hair", "smile"]], str(text_encoder)), torch.zeros(1, 11)
         )

@@ -8,8 +8,11 @@ import pytest
 import torch
 
 import anigen
+from anigen.data.metadata.tags import Vocabulary
 from anigen.diffusion import weighting
 from anigen.diffusion.diffusers_code import enlarging
+from anigen.diffusion.model import DiffusionModel
+from anigen.diffusion.process import Level
 from tests.support.helpers import assert_same_training, command, refused, train, write_drawings
 from tests.support.swatches import QUICK, colour_of, swatches
 
@@ -39,6 +42,32 @@ def test_a_fine_tune_keeps_the_bases_guide_and_continues_exactly_without_the_bas
     command("train", run="parts", kimg=0.04, trainer__accelerator="cpu")
     assert_same_training("parts", whole)
     torch.testing.assert_close(*(anigen.load(run).guide.unet.state_dict() for run in (whole, trained)), rtol=0, atol=0)
+    assert len({anigen.load(run).sample("blue hair", steps=3)[0].tobytes() for run in (whole, trained)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("prompts", "expected"),
+    [
+        (["old"], [11 + 2 * 1 + 0.5 * -90]),
+        (["old, mine"], [8 + 2 * 1 + 0.5 * -90]),
+        (["old, mine, new"], [14 + 2 * 8 + 0.5 * -93]),
+        (["old", "old, mine, new", "old, mine"], [-32, -16.5, -35]),
+    ],
+)
+def test_the_base_draws_and_guides_whatever_it_knows(trained, prompts, expected):
+    config = anigen.load(trained).config.model_copy(
+        update={"triggers": ["mine"], "guide_follows": "nothing", "kept_tags": 1}
+    )
+    model = DiffusionModel(config, (16, 16), Vocabulary(dict.fromkeys(["old", "mine", "new"], 1)))
+    networks = [  # the trained one, the guide and the base, whose x̂ is a constant plus each tag's effect
+        lambda z, t, tags, labels, constant=constant, effects=effects: (
+            -(constant + tags @ torch.tensor(effects)).view_as(z)
+        )
+        for constant, effects in ((0, [2.0, 6, 6]), (100, [1.0, 0, 0]), (10, [1.0, 0, 0]))
+    ]
+    settings = model.parse_options({"guidance": 3, "autoguidance": 1.5})
+    denoise = model._guided(networks, list(map(model.parse, prompts)), [], settings)
+    assert denoise(torch.zeros(len(prompts), 1, 1, 1), Level(0, 0, 1, 1)).flatten().tolist() == expected
 
 
 @pytest.mark.parametrize(("prompt", "trigger"), [("(glasses:2), smile", 2), ("smile", 0)])

@@ -12,11 +12,12 @@ from tests.support.helpers import train
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["pixels", "latents", "enlarged"])
+@pytest.mark.parametrize("kind", ["pixels", "latents", "enlarged", "styled"])
 def test_it_samples_as_the_model_does(dataset, trained, autoencoder, brief_previews, monkeypatch, kind):
     monkeypatch.setattr("diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", str(Path("modules").resolve()))
     settings = {
         "enlarged": {"init": trained, "trigger": "mine", "resolution": 24, "batch": 4, "kimg": 0.016},
+        "styled": {"init": trained, "trigger": "mine", "resolution": 16, "batch": 4, "kimg": 0.016},
         "pixels": {"model__prediction": "epsilon"},
         "latents": {"model": "latent", "model__autoencoder": autoencoder, "model__views": 1},
     }[kind]

@@ -26,8 +26,8 @@ class Conditioner(ModelMixin, ConfigMixin):  # type: ignore[misc]
     """`tags` are its inputs' names, unless it reads a text's embedding, less the `mean`.
 
     `shape` is that of what the UNet denoises: pixels, or latents less `latent_mean` and over `latent_spread`.
-    `sampling` holds the pipeline's defaults. A model that is `guided` has a second set of layers, for its guide.
-    `details` describe an enlarged model's stages, coarsest first.
+    `sampling` holds the pipeline's defaults. Each of the pipeline's `networks` has a set of layers.
+    `details` describe an enlarged model's stages, coarsest first. The base knows the first `kept_tags`.
     """
 
     @register_to_config  # type: ignore[untyped-decorator]
@@ -38,20 +38,21 @@ class Conditioner(ModelMixin, ConfigMixin):  # type: ignore[misc]
         patch: int,
         shape: list[int],
         sampling: dict[str, Any],
-        guided: bool = False,
+        networks: list[str],
         latent_mean: list[float] | None = None,
         latent_spread: list[float] | None = None,
         details: list[dict[str, Any]] | None = None,
         triggers: list[str] | None = None,
         guide_knows_triggers: bool = True,
+        kept_tags: int | None = None,
     ) -> None:
         super().__init__()
-        self.nets = torch.nn.ModuleList(_layers(*widths) for _ in range(1 + guided))
-        self.stages = torch.nn.ModuleList(
-            torch.nn.ModuleList(Stage(shape[0], **each) for each in details or ()) for _ in self.nets
+        self.nets = torch.nn.ModuleDict({name: _layers(*widths) for name in networks})
+        self.stages = torch.nn.ModuleDict(
+            {name: torch.nn.ModuleList(Stage(shape[0], **each) for each in details or ()) for name in networks}
         )
         self.register_buffer("mean", torch.zeros(widths[0]))
 
-    def forward(self, x: torch.Tensor, guide: bool = False) -> torch.Tensor:
-        condition: torch.Tensor = self.nets[guide](x)
+    def forward(self, x: torch.Tensor, network: str = "unet") -> torch.Tensor:
+        condition: torch.Tensor = self.nets[network](x)
         return condition

@@ -6,6 +6,7 @@ With a CPU generator for each picture, it draws what anigen draws from their see
 import inspect
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,10 @@ from .enlarging import enlarged
 
 
 class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
-    """`guide` is an early snapshot of the UNet, and `vae` the autoencoder of a model that works in latents."""
+    """`guide` is an early snapshot of the UNet, and `base` the UNet from before a trigger was taught.
+
+    `vae` is the autoencoder of a model that works in latents.
+    """
 
     def __init__(
         self,
@@ -29,12 +33,13 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
         tokenizer: Any = None,
         guide: Any = None,
         vae: Any = None,
+        base: Any = None,
     ) -> None:
         super().__init__()
         self.register_modules(unet=unet, conditioner=conditioner, scheduler=scheduler, guide=guide, vae=vae)
-        self.register_modules(text_encoder=text_encoder, tokenizer=tokenizer)
+        self.register_modules(text_encoder=text_encoder, tokenizer=tokenizer, base=base)
 
-    _optional_components = ("text_encoder", "tokenizer", "guide", "vae")
+    _optional_components = ("text_encoder", "tokenizer", "guide", "vae", "base")
 
     @torch.no_grad()
     def __call__(
@@ -59,24 +64,24 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
         prompts = [
             each for each in ([prompt] if isinstance(prompt, str) else prompt) for _ in range(num_images_per_prompt)
         ]
-        # A trigger chooses a style. Guidance acts within that style, or it would exaggerate it.
-        triggers, rests = zip(*map(self._parted, prompts), strict=True)
-        wanted, unwanted = self._inputs(prompts), self._inputs([f"{each}, {negative_prompt}" for each in triggers])
-        known = self._inputs(rests) if any(triggers) and not config.guide_knows_triggers else wanted
-        # For each kind of guidance: its scale, the better and the worse inputs, and whether the guide takes the worse.
-        kinds = [] if torch.equal(wanted, unwanted) else [(options["guidance"], wanted, unwanted, False)]
-        kinds += [] if self.guide is None else [(options["autoguidance"], known, known, True)]
+        routes = [self._route(each, negative_prompt) for each in prompts]
+        groups = {route: [i for i, each in enumerate(routes) if each == route] for route in routes}
+        plans = [
+            self._plan(route, [prompts[i] for i in rows], negative_prompt, options) for route, rows in groups.items()
+        ]
 
         levels, solver = self._solver(options["steps"])
         noisy = {"generator": generator} if "generator" in inspect.signature(solver.step).parameters else {}
         z = randn_tensor((len(prompts), *config.shape), generator, self.device)
         for (level, signal), timestep in zip(self.progress_bar(levels), solver.timesteps, strict=True):
-            x = plain = self._denoised(z, level, signal, wanted)
-            if options["interval"][0] <= math.sqrt(1 / signal - 1) <= options["interval"][1]:
-                for scale, good, bad, guide in kinds:
-                    if scale != 1:
-                        better = plain if good is wanted else self._denoised(z, level, signal, good)
-                        x = x + (scale - 1) * (better - self._denoised(z, level, signal, bad, guide))
+            x, guided = (
+                torch.empty_like(z),
+                options["interval"][0] <= math.sqrt(1 / signal - 1) <= options["interval"][1],
+            )
+            for rows, plan in zip(groups.values(), plans, strict=True):
+                terms: list[Any] = plan if guided else [(1, *plan[0][1:])]
+                parts = [weight * self._denoised(z[rows], level, signal, *given) for weight, *given in terms]
+                x[rows] = torch.stack(parts).sum(0)
             # Clipping here, and not in the solver, keeps guidance from fading colours.
             z = solver.step(x.clamp(-1, 1) if self.vae is None else x, timestep, z, **noisy).prev_sample
         if self.vae is not None:
@@ -84,6 +89,32 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
             z = torch.cat([self.vae.decode(each.to(self.vae.dtype)).sample for each in (z * spread + mean).split(1)])
         pictures = (z.float() / 2 + 0.5).clamp(0, 1).permute(0, 2, 3, 1).cpu().numpy()
         return ImagePipelineOutput(self.numpy_to_pil(pictures) if output_type == "pil" else pictures)
+
+    def _route(self, prompt: str, negative: str) -> str:
+        """Which networks draw it: the trained one, the base, or the trained one with the base's guidance."""
+        (triggers, rest), config = self._parted(prompt), self.conditioner.config
+        if self.base is None or set(self._parts(f"{rest}, {negative}")) & set(config.tags[config.kept_tags :]):
+            return "tuned"
+        return "both" if triggers else "base"
+
+    def _plan(self, route: str, prompts: list[str], negative: str, options: dict[str, Any]) -> list[tuple[Any, ...]]:
+        """The predictions to add up, each with its weight, inputs and network. The first is the unguided one."""
+        # A trigger chooses a style. Guidance acts within that style, or it would exaggerate it.
+        triggers, rests = zip(*map(self._parted, prompts), strict=True)
+        plain = tuple(prompts), "base" if route == "base" else "unet"
+        if route == "tuned":
+            better, worse = plain, (tuple(f"{each}, {negative}" for each in triggers), "unet")
+        else:
+            better, worse = plain if route == "base" else (rests, "base"), ((negative,) * len(prompts), "base")
+        pairs = [(options["guidance"], better, worse)]
+        if self.guide is not None:
+            known = better if self.conditioner.config.guide_knows_triggers or not any(triggers) else (rests, better[1])
+            pairs.append((options["autoguidance"], known, (known[0], "guide")))
+        weights = Counter({plain: 1})
+        for scale, good, bad in pairs:
+            if scale != 1 and (good[1] != bad[1] or not torch.equal(self._inputs(good[0]), self._inputs(bad[0]))):
+                weights.update({good: scale - 1, bad: 1 - scale})
+        return [(weight, self._inputs(texts), network) for (texts, network), weight in weights.items()]
 
     def _solver(self, steps: int) -> tuple[list[tuple[int, float]], Any]:
         """Evenly spaced timesteps, each with its α², and a scheduler like ours whose whole schedule is just those."""
@@ -103,21 +134,19 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
         solver.set_timesteps(steps)
         return list(zip(levels, signal.tolist(), strict=True))[::-1], solver
 
-    def _denoised(
-        self, z: torch.Tensor, level: int, signal: float, inputs: torch.Tensor, guide: bool = False
-    ) -> torch.Tensor:
-        output, alpha, sigma = self._output(z, level, signal, inputs, guide), math.sqrt(signal), math.sqrt(1 - signal)
+    def _denoised(self, z: torch.Tensor, level: int, signal: float, inputs: torch.Tensor, name: str) -> torch.Tensor:
+        output, alpha, sigma = self._output(z, level, signal, inputs, name), math.sqrt(signal), math.sqrt(1 - signal)
         if self.scheduler.config.prediction_type == "epsilon":
             return (z - sigma * output) / alpha
         return alpha * z - sigma * output
 
-    def _output(self, z: torch.Tensor, level: int, signal: float, inputs: torch.Tensor, guide: bool) -> torch.Tensor:
+    def _output(self, z: torch.Tensor, level: int, signal: float, inputs: torch.Tensor, name: str) -> torch.Tensor:
         timestep = torch.tensor([level], device=z.device)
 
         def network(z: torch.Tensor, log_snr: float, stages: list[Any]) -> torch.Tensor:
             if not stages:
-                unet, patch = self.guide if guide else self.unet, self.conditioner.config.patch
-                return _predict(unet, patch, z, timestep, self.conditioner(inputs, guide))
+                unet, patch = getattr(self, name), self.conditioner.config.patch
+                return _predict(unet, patch, z, timestep, self.conditioner(inputs, name))
             *coarser, last = stages
             output, hints = enlarged(
                 lambda small: network(small, log_snr + 2 * math.log(last.ratio), coarser),
@@ -129,7 +158,7 @@ class AnigenPipeline(DiffusionPipeline):  # type: ignore[misc]
             )
             return output + _predict(last.unet, last.patch, hints, timestep, last.net(inputs))
 
-        return network(z, math.log(signal / (1 - signal)), list(self.conditioner.stages[guide]))
+        return network(z, math.log(signal / (1 - signal)), list(self.conditioner.stages[name]))
 
     def _parted(self, prompt: str) -> tuple[str, str]:
         """A prompt's triggers, and the rest of it."""

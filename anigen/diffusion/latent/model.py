@@ -51,6 +51,4 @@ class LatentModel(DiffusionModel):
         network = load_network(codec.source, "autoencoder")
         network.register_to_config(_name_or_path=self.public_config()["autoencoder"])
         latents = to_diffusers.Latents(network, codec.shape(self.resolution), codec.mean, codec.spread)
-        return to_diffusers.folder(
-            self.denoiser, self.process, self.tags, self.resolution, text, self.guide, self.config, latents
-        )
+        return to_diffusers.folder(self.networks, self.process, self.tags, self.resolution, text, self.config, latents)
