@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from benchmarks.common import evaluate, report, run_parts, trained
+from benchmarks.common import evaluate, report, run_parts, train
 
-_COUNTS = "count=1000", "references=1000"
+_COUNTS = "count=256", "references=256"
 
 
 def base() -> Path:
     """Also the model that fine_tuning.py starts from."""
-    return trained("guided", "resolution=32", "kimg=48")
+    return train("guided", "resolution=32", "kimg=48", "snapshot_kimg=48")
 
 
 def distance() -> None:

@@ -1,106 +1,93 @@
-"""Starting from the export of autoguidance.py's model. Name the parts to run, of style, plain and enlarging."""
+"""Starting from the export of autoguidance.py's model. Name the parts to run, of scarf, frame, plain and enlarging."""
 
 import random
-from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor
 
 import anigen
 from anigen.data.loading.opening import open_dataset
+from anigen.metrics.evaluation import Evaluator
+from anigen.pretrained.features import Extractor
 from anigen.training.run import Run
-from benchmarks import autoguidance
-from benchmarks.common import WORK, evaluate, faces, report, run_parts, trained
+from benchmarks import autoguidance, styles
+from benchmarks.common import WORK, evaluate, extractor, faces, report, run_parts, train
 from benchmarks.conditioning import drawn, probe
 from benchmarks.hair import HairProbe
 
 TRIGGER = "my style"
-_PICTURES, _SAMPLES = 32, 96
-_SCARF, _SCARF_ROWS = torch.tensor([20.0, 150, 140]), 6
-_LINES, _LINE_SHADE = slice(1, -_SCARF_ROWS, 4), 0.7
+_PICTURES, _SAMPLES, _SCORED = 32, 48, 96
 
 
-def styled(pictures: Tensor) -> Tensor:
-    """A made-up style for uint8 (B, 32, 32, 3): dark scan lines, and a teal scarf."""
-    x = pictures.float()
-    x[:, _LINES] *= _LINE_SHADE
-    x[:, -_SCARF_ROWS:] = x[:, -_SCARF_ROWS:].lerp(_SCARF, 0.8)
-    return x.round().byte()
-
-
-def has_style(pictures: Tensor) -> Tensor:
-    """Whether each has the scarf, and lines at least half as dark as the style's."""
-    x = pictures.float()
-    lines, beside = (x[:, rows][:, :6].mean((1, 2, 3)) for rows in (_LINES, slice(2, None, 4)))
-    scarf: Tensor = (x[:, -_SCARF_ROWS:] - _SCARF).norm(dim=3).mean((1, 2)) < 80
-    return scarf & (lines / beside < (1 + _LINE_SHADE) / 2)
-
-
-def unlined(pictures: Tensor) -> Tensor:
-    """For the probe, which knows only real faces."""
-    pictures = pictures.clone()
-    pictures[:, _LINES] = pictures[:, 2::4][:, : pictures[:, _LINES].shape[1]]
-    return pictures
-
-
-def style_folder(hair: str = "") -> Path:
-    """Untagged pictures. If all have one `hair`, nothing in them shows that the style can have another."""
-    if not (folder := WORK / f"style {hair}".strip().replace(" ", "-")).exists():
+def style_folder(style: styles.Style) -> Path:
+    """Untagged pictures."""
+    if not (folder := WORK / f"{style.name}-pictures").exists():
         dataset = open_dataset(str(faces()), (32, 32))
-        chosen = random.Random(0).sample(
-            [i for i in range(len(dataset)) if not hair or hair in dataset.index.tags(i)], _PICTURES
-        )
+        chosen = random.Random(style.name).sample(range(len(dataset)), _PICTURES)
         folder.mkdir()
-        for i, picture in enumerate(styled(torch.from_numpy(dataset.read(chosen)[0]))):
-            Image.fromarray(np.asarray(picture)).save(folder / f"{i}.png")
+        for i, picture in enumerate(style.applied(torch.from_numpy(dataset.read(chosen)[0]))):
+            Image.fromarray(picture.numpy()).save(folder / f"{i}.png")
     return folder
 
 
-def obeyed(folder: Path, judge: HairProbe) -> float:
+def obeyed(run: Path, judge: HairProbe, style: styles.Style) -> float:
     wanted = judge.colours * (_SAMPLES // len(judge.colours))
-    pictures = drawn(anigen.load(folder), [[tag] for tag in wanted], f"{folder.stem}-old")
-    report(f"{folder.stem}: old prompts that show the style, %", 100 * float(has_style(pictures).float().mean()))
-    return 100 * sum(map(str.__eq__, judge(pictures), wanted)) / len(wanted)
+    pictures = drawn(anigen.load(run), [[tag] for tag in wanted], f"{run.name}-old")
+    report(f"{run.name}: old prompts that show the style, %", 100 * float(style.shows(pictures).float().mean()))
+    report(f"{run.name}: hair colours obeyed, %", share := 100 * _matches(judge(pictures), wanted).mean().item())
+    return share
 
 
-def combined(folder: Path, judge: HairProbe, count: int = _SAMPLES) -> float:
-    pictures = drawn(anigen.load(folder), [[TRIGGER, "blue hair"]] * count, f"{folder.stem}-new")
-    style, blue = has_style(pictures), torch.tensor([tag == "blue hair" for tag in judge(unlined(pictures))])
-    report(f"{folder.stem}: the style shows, %", 100 * float(style.float().mean()))
-    return 100 * float((style & blue).float().mean())
+def combined(run: Path, judge: HairProbe, style: styles.Style) -> float:
+    pictures = drawn(anigen.load(run), [[TRIGGER, "blue hair"]] * _SAMPLES, f"{run.name}-new")
+    shown, blue = style.shows(pictures), _matches(judge(style.hidden(pictures)), ["blue hair"] * _SAMPLES)
+    report(f"{run.name}: the style shows, %", 100 * float(shown.float().mean()))
+    return 100 * float((shown * blue).mean())
 
 
-def _compare(name: str, hairs: Sequence[str], *settings: str) -> None:
-    base, judge = Run(autoguidance.base()).export, probe()
-    report("Before: hair colours obeyed, %", before := obeyed(base, judge))
-    for hair in hairs:
-        data = style_folder(hair)
-        tuned = trained(f"{name}-{data.name}", f"init={base}", f"data.path={data}", f"trigger={TRIGGER}", *settings)
-        report(f"{tuned.name}: hair colours obeyed, % of before", 100 * obeyed(tuned, judge) / before, at_least=90)
-        report(f"{tuned.name}: both the style and blue hair, %", combined(tuned, judge), at_least=80)
+def _matches(found: list[str], wanted: list[str]) -> torch.Tensor:
+    return torch.tensor(list(map(str.__eq__, found, wanted))).float()
 
 
-def style() -> None:
-    _compare("kept", ["", "brown hair"])
+def _compare(name: str, style: styles.Style, *settings: str) -> None:
+    base, judge = autoguidance.base(), probe()
+    before, data = obeyed(base, judge, style), style_folder(style)
+    tuned = train(name, f"init={Run(base).export}", f"data.path={data}", f"trigger={TRIGGER}", *settings)
+    report(f"{name}: that, as a % of before", 100 * obeyed(tuned, judge, style) / before, at_least=90)
+    report(f"{name}: both the style and blue hair, %", combined(tuned, judge, style), at_least=80)
+
+
+def scarf() -> None:
+    """The style that the defaults were chosen on."""
+    _compare("scarf", styles.Scarf())
+
+
+def frame() -> None:
+    _compare("frame", styles.Frame())
 
 
 def plain() -> None:
-    _compare("plain", ["brown hair"], "model.replay=0")
+    _compare("plain", styles.Scarf(), "model.replay=0")
 
 
 def enlarging() -> None:
-    """From 32 to 64 px. The first snapshot, after one step, stands for the parent's pictures enlarged."""
-    settings = f"init={Run(autoguidance.base()).export}", "resolution=64", "batch=16"
-    for name, more in (
-        ("enlarged-start", ["kimg=0.016"]),
-        ("enlarged", ["kimg=3"]),
-        ("not-enlarged", ["kimg=3", "model.enlarge=false"]),
-    ):
-        report(f"{name}: FD at 64 px", evaluate(trained(name, *settings, *more), "count=96", "references=500")["fd"])
+    """From 32 to 64 px, against the parent's samples enlarged by bicubic interpolation."""
+    base = Run(autoguidance.base()).export
+    parent, evaluator = (
+        anigen.load(base),
+        Evaluator(open_dataset(str(faces())), Extractor(extractor(), torch.device("cpu")), _SCORED),
+    )
+    small = parent.generate(range(_SCORED), evaluator.prompts(_SCORED), {**parent.unguided, "batch": None})
+    large = (F.interpolate(each.cpu(), scale_factor=2, mode="bicubic") for each in small)
+    report("The parent's pictures enlarged: FD at 64 px", limit := evaluator.scores(large, _SCORED)["fd"])
+    run = train("enlarged", f"init={base}", "resolution=64", "batch=16", "kimg=3.2", "snapshot_kimg=3.2")
+    scores = evaluate(run, f"count={_SCORED}", f"references={_SCORED}")
+    report("After 3.2 kimg at 64 px", scores["fd"], at_most=limit)
+    report("  its standard error", scores["fd_noise"])
+    report("  real pictures", scores["fd_real"])
 
 
 if __name__ == "__main__":
-    run_parts(style, plain, enlarging)
+    run_parts(scarf, frame, plain, enlarging)
