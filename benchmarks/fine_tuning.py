@@ -82,9 +82,9 @@ def enlarging() -> None:
     small = parent.generate(range(_SCORED), evaluator.prompts(_SCORED), {**parent.unguided, "batch": None})
     large = (F.interpolate(each.cpu(), scale_factor=2, mode="bicubic") for each in small)
     report("The parent's pictures enlarged: FD at 64 px", limit := evaluator.scores(large, _SCORED)["fd"])
-    run = train("enlarged", f"init={base}", "resolution=64", "batch=16", "kimg=3.2", "snapshot_kimg=3.2")
+    run = train("enlarged", f"init={base}", "resolution=64", "batch=16", "kimg=12.8", "snapshot_kimg=3.2")
     scores = evaluate(run, f"count={_SCORED}", f"references={_SCORED}")
-    report("After 3.2 kimg at 64 px", scores["fd"], at_most=limit)
+    report("After 12.8 kimg at 64 px", scores["fd"], at_most=limit)
     report("  its standard error", scores["fd_noise"])
     report("  real pictures", scores["fd_real"])
 

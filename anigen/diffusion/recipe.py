@@ -16,7 +16,7 @@ from anigen.data.loading.dataset import Dataset
 from anigen.data.metadata.tags import split
 from anigen.diffusion import augment, backbone, conditioning, config, fine_tuning, geometry
 from anigen.diffusion.captions import WORDINGS, Embeddings
-from anigen.diffusion.codec import coverage
+from anigen.diffusion.codec import PixelCodec, coverage
 from anigen.diffusion.denoiser import Denoiser
 from anigen.diffusion.guide import Trail
 from anigen.diffusion.loss import denoising_loss
@@ -118,8 +118,16 @@ class DiffusionRecipe(SingleNetworkRecipe):
 
     def phases(self) -> list[Phase]:
         matrices = [each for part in self.model.denoiser.parts for each in backbone.hidden_matrices(part.unet)]
-        optimizers = self.optimizers_for(matrices, self.config.weight_decay)
+        optimizers = self.optimizers_for(matrices, self.config.weight_decay, self._already_right())
         return [Phase("loss", self, self.loss, optimizers, self.after_update)]
+
+    def _already_right(self) -> list[Tensor]:
+        """In an enlarged pixel model, all but the newest UNet. Enlarged latents are not right to begin with."""
+        network = self.model.denoiser
+        if not network.details or not isinstance(self.model.codec, PixelCodec) or self.replay:
+            return []
+        newest = set(map(id, network.details[-1].parameters()))
+        return [each for each in network.parameters() if id(each) not in newest]
 
     def schedule(self, step: int) -> None:
         super().schedule(step)

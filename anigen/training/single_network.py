@@ -13,10 +13,14 @@ from anigen.training.recipe import Recipe
 from anigen.training.settings import OptimiserConfig, Training
 from anigen.training.step.fast_step import Statistics, StepMode
 
+# Trained weights are an average over many steps. At the full rate, they lose that until the new average is as long.
+_SLOW_STEPS = 10_000
+
 
 class SingleNetworkRecipe(Recipe):
     config: OptimiserConfig
     rate: Tensor
+    slow_rate: Tensor
     trained = ""  # the submodule that trains, where the rest of the model does not
 
     def __init__(self, model: Model, settings: Training, dataset: Dataset, mode: StepMode) -> None:
@@ -24,23 +28,31 @@ class SingleNetworkRecipe(Recipe):
         assert isinstance(model.config, OptimiserConfig)
         self.config = model.config
         self.ema = Ema(model) if self.config.ema_gamma else None
-        self.register_buffer("rate", torch.zeros(()), persistent=False)
+        for name in ("rate", "slow_rate"):
+            self.register_buffer(name, torch.zeros(()), persistent=False)
 
     @property
     def averaged(self) -> Model:
         return self.ema.average if self.ema else self.model
 
-    def optimizers_for(self, matrices: Sequence[Tensor], weight_decay: float) -> list[torch.optim.Optimizer]:
-        """`matrices` are the hidden weights, which Muon suits."""
-        parameters = self.model.get_submodule(self.trained).parameters()
+    def optimizers_for(
+        self, matrices: Sequence[Tensor], weight_decay: float, slow: Sequence[Tensor] = ()
+    ) -> list[torch.optim.Optimizer]:
+        """`matrices` are the hidden weights, which Muon suits. The `slow` weights follow `slow_rate`."""
+        parameters, apart = list(self.model.get_submodule(self.trained).parameters()), set(map(id, slow))
         matrices = matrices if self.config.optimizer == "muon" else []
-        return with_muon(parameters, matrices, self.rate, self.config.betas, weight_decay)
+        optimizers = []
+        for is_slow, rate in [(False, self.rate), *[(True, self.slow_rate)] * bool(slow)]:
+            own, hidden = ([each for each in some if (id(each) in apart) == is_slow] for some in (parameters, matrices))
+            optimizers += with_muon(own, hidden, rate, self.config.betas, weight_decay)
+        return optimizers
 
     def rate_factor(self, step: int) -> float:
         return rate_factor(step, self.config.warmup_steps, self.config.decay_steps)
 
     def schedule(self, step: int) -> None:
         self.rate.fill_(self.config.lr * self.rate_factor(step))
+        self.slow_rate.fill_(self.config.lr * self.rate_factor(step) * min(1, step / _SLOW_STEPS))
         if self.ema:
             self.ema.decay.fill_(power_decay(step, self.config.ema_gamma))
 
