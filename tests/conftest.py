@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 
 from anigen.runtime import devices
 from tests.support.autoencoders import write_autoencoder
@@ -29,6 +30,14 @@ def _keeping_freed_memory():
         patch.setattr(devices, "_MALLOC", [(option, wanted, wanted) for option, wanted, _ in devices._MALLOC])
         with devices.fast_paths(torch.device("cpu")):
             yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _blank_curves():
+    """Rendering them takes longer than a short run's training. Runs in processes of their own still do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda _, to, **__: Image.new("L", (1, 1)).save(to, "PNG"))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -43,12 +43,12 @@ class Mahalanobis(Distance):
 
     def __call__(self, x: Tensor, own: Tensor) -> Tensor:
         squared = self.whitened(x).square().sum(1)
-        return torch.where(own >= 0, self._left_out(squared), squared).sqrt()
+        return torch.where(own >= 0, self.left_out(squared), squared).sqrt()
 
     def whitened(self, x: Tensor) -> Tensor:
         return self.standardise(x) @ self._whiten
 
-    def _left_out(self, squared: Tensor) -> Tensor:
+    def left_out(self, squared: Tensor) -> Tensor:
         """Sherman–Morrison takes a reference's own share back out of the covariance."""
         return squared / (1 - squared / len(self.references)).clamp(min=1e-6)
 
@@ -65,10 +65,10 @@ class TrimmedMahalanobis(Mahalanobis):
     def __call__(self, x: Tensor, own: Tensor) -> Tensor:
         return super().__call__(x, torch.where(self._fitted[own], own, -1))
 
-    def _left_out(self, squared: Tensor) -> Tensor:
+    def left_out(self, squared: Tensor) -> Tensor:
         """Out of the mean too. Where references are fewer than their dimensions, the mean alone gives one away."""
         more = len(self.references) / (len(self.references) - 1)
-        return more * super()._left_out(more * squared)
+        return more * super().left_out(more * squared)
 
 
 class Deviations:

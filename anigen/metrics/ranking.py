@@ -47,7 +47,7 @@ class Scorer:
 
     def ranking(self) -> Ranking:
         others = np.setdiff1d(self._dataset.kept, self._references).tolist()
-        scores = torch.cat([self._combined(self._known), *map(self._scores, self._read(others, "Ranking"))])
+        scores = torch.cat([self._combined(self._known), *map(self._scores, self._read(others, "Ranking"))]).cpu()
         if not scores.isfinite().all():
             raise UserError("The discriminator's outputs are not finite. Use an earlier snapshot, with checkpoint=.")
         return Ranking.of([*self._references, *others], scores.tolist(), {"score": self._score})
