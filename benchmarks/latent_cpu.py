@@ -7,7 +7,8 @@ from pathlib import Path
 
 from benchmarks.common import WORK, encoding_seconds, evaluate, images_per_second, latent, real_data, report, train
 
-PICTURES, MINUTES, SAMPLES = 1000, 4, 256
+PICTURES, MINUTES, SAMPLES = 1000, 4, 128
+_ATTENTION = "model.attention=[false,false,true]"
 
 
 def portraits() -> Path:
@@ -27,12 +28,14 @@ def main() -> None:
     shared = [f"data.path={portraits()}", "resolution=128", "trainer.accelerator=cpu", f"minutes={MINUTES}"]
     shared += ["snapshot_kimg=1000000"]  # only at the end
     latents = train("cpu-128-latent", *shared, *latent())
-    pixel = train("cpu-128-pixel", *shared)
+    pixel = train("cpu-128-pixel", *shared, "model.patch=2")
+    coarse = train("cpu-128-coarse", *shared, "model.patch=4", "model.widths=[64,64,64]", _ATTENTION, "batch=32")
 
     report("Latent, minutes of encoding before training", encoding_seconds(latents) / 60)
-    for name, run in {"Latent": latents, "Pixel": pixel}.items():
-        scores = evaluate(run, f"count={SAMPLES}", "device=cpu")
+    for name, run in {"Latent": latents, "Pixel, patch 2": pixel, "Pixel, patch 4": coarse}.items():
+        scores = evaluate(run, f"count={SAMPLES}", "references=500", "device=cpu")
         report(f"{name} after {MINUTES} minutes of training, FD of {SAMPLES} samples", scores["fd"])
+        report("  that of real pictures", scores["fd_real"])
         report("  recall", scores["recall"])
         report("  near copies of training pictures, %", 100 * scores["copies"])
         report("  images per second", images_per_second(run))

@@ -133,3 +133,9 @@ def test_a_higher_resolution_starts_from_the_parents_prediction_enlarged(dataset
         expected = parent.process.denoised(getattr(parent, name)(small, *inputs), small, theirs)
         found = child.process.denoised(getattr(child, name)(z, *inputs), z, ours)
         torch.testing.assert_close(found, enlarging.resampled(expected, (48, 48)), atol=1e-4, rtol=0)
+
+
+def test_a_higher_resolution_trains_the_new_unet_before_the_inherited_one(dataset, trained, brief_previews):
+    parent, child = anigen.load(trained), anigen.load(train(dataset, "run", init=trained, resolution=24, kimg=0.032))
+    moved = (child.denoiser.unet.conv_out.weight - parent.denoiser.unet.conv_out.weight).abs().max()
+    assert 0 < moved < 0.01 * child.denoiser.details[0].unet.conv_out.weight.abs().max()
