@@ -14,6 +14,7 @@ from anigen.training.settings import Defaults
 log = logging.getLogger(__name__)
 
 _EPOCHS, _FEWEST_KIMG = 50, 3
+_DETAIL_STEPS = 800  # after which an enlarged model is no longer grainy
 _FEW = 1000  # pictures
 _FEW_BATCH, _FEW_RATE, _FEW_WARMUP = 8, 0.5, 20
 _LEAST_RATIO = 1.1  # of sides, below which a network draws well enough as it is
@@ -52,6 +53,7 @@ def defaults(base: DiffusionModel, dataset: Dataset, given: Values, usual: Defau
         batch = min(batch, _FEW_BATCH)
     elif replay:  # which doubles the pictures in a step
         batch //= 2
+    kimg = max(kimg, _DETAIL_STEPS * batch / 1000 * bool(grown))
     return Defaults(model, batch, kimg if len(dataset) < _FEW else usual.kimg)
 
 
