@@ -53,7 +53,8 @@ def defaults(base: DiffusionModel, dataset: Dataset, given: Values, usual: Defau
         batch = min(batch, _FEW_BATCH)
     elif replay:  # which doubles the pictures in a step
         batch //= 2
-    kimg = max(kimg, _DETAIL_STEPS * batch / 1000 * bool(grown))
+    if grown:
+        kimg = max(kimg, _DETAIL_STEPS * batch / 1000)
     return Defaults(model, batch, kimg if len(dataset) < _FEW else usual.kimg)
 
 

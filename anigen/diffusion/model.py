@@ -25,7 +25,6 @@ from anigen.models.base import Model
 from anigen.models.pictures import AnyPicture, PictureModel, Prompts, as_picture
 from anigen.models.seeds import Seeds
 from anigen.pretrained.text import TextEncoder, shared_encoder
-from anigen.runtime import devices
 from anigen.runtime.errors import UserError
 from anigen.runtime.graphs import GraphCache
 
@@ -219,20 +218,15 @@ class DiffusionModel(PictureModel):
         )
 
     def _network(self, *inputs: Tensor) -> Tensor:
-        return self._cast(self.denoiser, inputs)
+        return sampling.in_best_precision(self.denoiser, *inputs)
 
     def _guide(self, *inputs: Tensor) -> Tensor:
         assert self.guide
-        return self._cast(self.guide, inputs)
+        return sampling.in_best_precision(self.guide, *inputs)
 
     def _base(self, *inputs: Tensor) -> Tensor:
         assert self.base
-        return self._cast(self.base, inputs)
-
-    def _cast(self, network: Denoiser, inputs: Sequence[Tensor]) -> Tensor:
-        with devices.autocast(self.device, devices.best_precision(self.device)):
-            output: Tensor = network(*inputs)
-        return output
+        return sampling.in_best_precision(self.base, *inputs)
 
     @torch.no_grad()
     def _generate(

@@ -4,6 +4,7 @@ A frozen copy, the base, draws pictures for the old prompts. For those, the mode
 """
 
 import copy
+import functools
 import random
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -16,7 +17,6 @@ from anigen.diffusion import captions, conditioning, sampling
 from anigen.diffusion.config import WHOLE
 from anigen.diffusion.denoiser import Denoiser
 from anigen.diffusion.model import DiffusionModel
-from anigen.runtime import devices
 
 _PERIOD, _BATCHES = 64, 4  # that many batches are drawn anew, every so many steps
 _STEPS = 8  # of the solver. The pictures only say where to compare, so they need not be good.
@@ -111,19 +111,15 @@ class Replay(nn.Module):
         prompts = model.conditions([self._prompt(rng) for _ in range(count)])
         labels = prompts.new_tensor([conditioning.sampling_labels(WHOLE)] * count)
         seeds, levels = rng.integers(2**32, size=count).tolist(), model.process.sampling_levels(_STEPS)
+        base = functools.partial(sampling.in_best_precision, self.base)
 
         def draw(rows: slice) -> Tensor:
-            denoise = sampling.conditioned(self._cast, model.process, prompts[rows], labels[rows])
+            denoise = sampling.conditioned(base, model.process, prompts[rows], labels[rows])
             noise = sampling.seeded_noise(seeds[rows], model.codec.shape(model.resolution), model.device)
             return sampling.solve(lambda z, level: model.codec.clip(denoise(z, level)), noise, levels, "dpm++sde")
 
         codes = torch.cat([draw(slice(at, at + model.max_batch)) for at in range(0, count, model.max_batch)])
         self._period, self.codes, self.prompts = period, codes, prompts
-
-    def _cast(self, *inputs: Tensor) -> Tensor:
-        with devices.autocast(inputs[0].device, devices.best_precision(inputs[0].device)):
-            output: Tensor = self.base(*inputs)
-        return output
 
     def _prompt(self, rng: np.random.Generator) -> Sequence[str]:
         count = min(len(self._tags), max(0 if self._triggered else 1, rng.poisson(_MEAN_TAGS)))

@@ -11,6 +11,7 @@ from torch import Tensor
 from anigen.diffusion.backbone import Network
 from anigen.diffusion.codec import Shape
 from anigen.diffusion.process import Level, NoiseProcess, betas
+from anigen.runtime import devices
 
 Denoise = Callable[[Tensor, Level], Tensor]  # x̂, from z at a level
 
@@ -21,6 +22,11 @@ SOLVERS = {
     "unipc": functools.partial(UniPCMultistepScheduler),
     "ddim": functools.partial(DDIMScheduler, clip_sample=False),
 }
+
+
+def in_best_precision(network: Network, *inputs: Tensor) -> Tensor:
+    with devices.autocast(device := inputs[0].device, devices.best_precision(device)):
+        return network(*inputs)
 
 
 def conditioned(network: Network, process: NoiseProcess, prompts: Tensor, labels: Tensor) -> Denoise:
